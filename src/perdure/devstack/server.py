@@ -92,7 +92,7 @@ class Server(ABC):
             if await self._launch(choose_ports(self._port_preferences())):
                 return
             # Another program can take a port between our choosing it and the server's binding it.
-            if "address already in use" not in self._log_tail().lower():
+            if "address already in use" not in self._read_log().lower():
                 break
         raise self._failure("exited while starting")
 
@@ -139,12 +139,13 @@ class Server(ABC):
     def _record(self, start: LastStart) -> None:
         write_atomically(self._last_start_file, json.dumps(asdict(start)))
 
-    def _log_tail(self) -> str:
-        return "\n".join(self.log_file.read_text(errors="replace").splitlines()[-LOG_TAIL_LINES:])
+    def _read_log(self) -> str:
+        return self.log_file.read_text(errors="replace")
 
     def _failure(self, what_happened: str) -> SetupError:
+        tail = "\n".join(self._read_log().splitlines()[-LOG_TAIL_LINES:])
         return SetupError(
             f"The embedded {self.title} {what_happened}. The end of {self.log_file}:\n\n"
-            f"{self._log_tail()}\n\n"
+            f"{tail}\n\n"
             f"Fix that, or set PERDURE_HOME to a new folder to start afresh, or {OWN_SERVERS}."
         )

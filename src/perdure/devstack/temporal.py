@@ -30,6 +30,8 @@ DYNAMIC_CONFIG = {
     "frontend.persistenceMaxQPS": 100_000,
     "history.persistenceMaxQPS": 100_000,
     "matching.persistenceMaxQPS": 100_000,
+    # A local stack has no reason to report its version to anyone.
+    "frontend.enableServerVersionCheck": False,
 }
 
 
@@ -38,7 +40,9 @@ class Temporal(Server):
     usual_ports = {"grpc": 7233, "ui": 8233}
 
     def __init__(self, folder: Path, *, free_ports: bool) -> None:
-        self._database_option = f"--db-filename={folder / 'temporal.db'}"
+        self._database = folder / "temporal.db"
+        self._database_option = f"--db-filename={self._database}"
+        self._unfinished_marker = folder / "temporal.unfinished"
         processes = ProcessFamily("temporal", os.geteuid(), self._database_option)
         super().__init__(folder, processes, free_ports=free_ports)
 
@@ -50,8 +54,17 @@ class Temporal(Server):
     def ui_url(self) -> str:
         return f"http://{LOOPBACK}:{self.ports['ui']}"
 
+    async def start(self) -> None:
+        await super().start()
+        self._unfinished_marker.unlink(missing_ok=True)
+
     async def _prepare(self) -> None:
-        pass
+        # Temporal creates its tables only in a new file, so it cannot finish a half-made one.
+        if self._unfinished_marker.exists():
+            for file in self._folder.glob(f"{self._database.name}*"):
+                file.unlink()
+        if not self._database.exists():
+            self._unfinished_marker.touch()
 
     async def _spawn(self, ports: Mapping[str, int], log: IO[bytes]) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
