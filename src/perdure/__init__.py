@@ -1,0 +1,42 @@
+"""AI agent graphs on Temporal that survive crashes, deploys and days of waiting for a person."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from perdure.control.client import Client as Client
+    from perdure.engine.worker import Worker as Worker
+    from perdure.errors import Declined as Declined
+    from perdure.errors import PerdureError as PerdureError
+    from perdure.graph.agent import Agent as Agent
+    from perdure.graph.context import Context as Context
+    from perdure.graph.graph import Graph as Graph
+    from perdure.graph.plan import END as END
+    from perdure.graph.plan import START as START
+    from perdure.graph.plan import Send as Send
+    from perdure.graph.questions import Confirm as Confirm
+    from perdure.graph.tool import tool as tool
+
+# Loaded on first use, so that the command line starts quickly.
+_HOMES = {
+    "Agent": "graph.agent",
+    "Client": "control.client",
+    "Confirm": "graph.questions",
+    "Context": "graph.context",
+    "Declined": "errors",
+    "END": "graph.plan",
+    "Graph": "graph.graph",
+    "PerdureError": "errors",
+    "START": "graph.plan",
+    "Send": "graph.plan",
+    "Worker": "engine.worker",
+    "tool": "graph.tool",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'perdure' has no attribute {name!r}")
+        return getattr(import_module(f"perdure.{_HOMES[name]}"), name)

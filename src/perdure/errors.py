@@ -16,6 +16,10 @@ class GraphError(PerdureError):
 class InvalidInput(PerdureError):
     code = "invalid_input"
 
+    def __init__(self, message: str, fields: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.fields = fields or {}
+
 
 class LimitExceeded(PerdureError):
     code = "limit_exceeded"
@@ -29,6 +33,30 @@ class Conflict(PerdureError):
     """The call is well formed, but the run, thread or request is in the wrong state for it."""
 
     code = "conflict"
+
+
+class ThreadBusy(Conflict):
+    code = "thread_busy"
+
+
+class AlreadyAnswered(Conflict):
+    code = "already_answered"
+
+
+class CodeMismatch(PerdureError):
+    """A run needs a graph, a node or a field that this worker's code does not have."""
+
+    code = "code_mismatch"
+
+
+class ModelError(PerdureError):
+    code = "model_error"
+
+
+class Declined(PerdureError):
+    """Raised by `ctx.form` when the person declines it, or when it expires."""
+
+    code = "declined"
 
 
 class Unauthenticated(PerdureError):
@@ -49,3 +77,11 @@ class SetupError(PerdureError):
     """A setting, an installation or the database schema is not what Perdure needs."""
 
     code = "bad_setup"
+
+
+def error_for(code: str, message: str, fields: dict[str, str] | None = None) -> PerdureError:
+    """Rebuilds an error that crossed a process boundary as its code."""
+    if code == InvalidInput.code:
+        return InvalidInput(message, fields)
+    kinds = [*PerdureError.__subclasses__(), *Conflict.__subclasses__()]
+    return next((kind for kind in kinds if kind.code == code), PerdureError)(message)

@@ -1,0 +1,1 @@
+"""The graphs' nodes and tools. Each runs as a Temporal activity."""

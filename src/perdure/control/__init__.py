@@ -1,0 +1,1 @@
+"""Starting, answering, steering and following runs: written once for Python, CLI, HTTP and A2A."""

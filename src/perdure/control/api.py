@@ -1,0 +1,71 @@
+"""The operations on runs. `Control` does them itself, and `Remote` asks an API server."""
+
+from collections.abc import AsyncGenerator
+from typing import Protocol
+
+from perdure.records import (
+    Checkpoint,
+    Event,
+    GraphInfo,
+    NewRun,
+    Page,
+    Reply,
+    Request,
+    RequestFilter,
+    Run,
+    RunFilter,
+    Thread,
+)
+from perdure.values import JsonObject
+
+
+class Api(Protocol):
+    """Wherever a run id is taken, a workflow id works too. Errors are from `perdure.errors`."""
+
+    async def graphs(self) -> list[GraphInfo]: ...
+
+    async def graph(self, name: str) -> GraphInfo: ...
+
+    async def start(self, new: NewRun, idempotency_key: str | None = None) -> Run: ...
+
+    async def run(self, run_id: str) -> Run: ...
+
+    async def runs(self, wanted: RunFilter) -> Page[Run]: ...
+
+    def events(self, run_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
+        """In order, live, until the run ends. It outlasts outages, with no gap or duplicate."""
+
+    async def checkpoints(
+        self, run_id: str, cursor: str | None = None, limit: int = 100
+    ) -> Page[Checkpoint]: ...
+
+    async def checkpoint(self, run_id: str, checkpoint_id: str) -> Checkpoint: ...
+
+    async def requests(self, wanted: RequestFilter) -> Page[Request]: ...
+
+    async def request(self, request_id: str) -> Request: ...
+
+    async def respond(self, request_id: str, reply: Reply) -> Request:
+        """The request as answered. It is still open if no worker has judged the reply yet."""
+
+    async def pause(self, run_id: str) -> Run: ...
+
+    async def resume(
+        self, run_id: str, message: str | None = None, state: JsonObject | None = None
+    ) -> Run: ...
+
+    async def send(self, run_id: str, text: str) -> Run: ...
+
+    async def cancel(self, run_id: str) -> Run: ...
+
+    async def retry(self, run_id: str) -> Run:
+        """The new run. Asking twice gives the same one."""
+
+    async def fork(
+        self, run_id: str, checkpoint_id: str | None = None, state: JsonObject | None = None
+    ) -> Run:
+        """A new run on a new thread, by default from the run's first checkpoint."""
+
+    async def thread(self, thread_id: str) -> Thread: ...
+
+    async def delete_thread(self, thread_id: str) -> None: ...

@@ -1,0 +1,92 @@
+"""Steering runs. Each change is a signal, whose receipt says what the workflow made of it."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+
+from perdure.control.starting import Starter
+from perdure.engine import answers
+from perdure.engine.signals import MAX_SIGNAL_BYTES
+from perdure.errors import Conflict, NotFound, error_for
+from perdure.records import Reply, Request, Run
+from perdure.store import lifecycle, receipts, retention, runs
+from perdure.store.listener import wait_for_news
+from perdure.values import JsonObject, checked, new_id, pack
+
+_VERDICT_SECONDS = 5
+
+
+class Control(Starter):
+    """Implements `perdure.control.api.Api` on Temporal and PostgreSQL."""
+
+    async def respond(self, request_id: str, reply: Reply) -> Request:
+        request, caller = await self.request(request_id), self.caller
+        body = checked(reply.model_dump(exclude_none=True), "the reply")
+        # The workflow judges. This only spares a reply that cannot win the trip.
+        answers.to_answer(request, reply, caller.name, caller.roles, datetime.now(UTC))
+        run = await self._database.run(runs.find, request.run_id)
+        assert run
+        body |= {"request_id": request.id, "roles": caller.roles, "sent_at": time.time()}
+        try:
+            judged = await self._signal(run, "respond", body)
+        except Conflict:
+            answers.refuse_if_closed(await self.request(request_id))
+            raise
+        return await self.request(request_id) if judged else request
+
+    async def pause(self, run_id: str) -> Run:
+        return await self._steer(run_id, "pause", {})
+
+    async def resume(
+        self, run_id: str, message: str | None = None, state: JsonObject | None = None
+    ) -> Run:
+        return await self._steer(run_id, "resume", {"message": message, "state": state})
+
+    async def send(self, run_id: str, text: str) -> Run:
+        return await self._steer(run_id, "message", {"text": text})
+
+    async def cancel(self, run_id: str) -> Run:
+        run = await self.summary(run_id)
+        if run.status != "canceled":
+            _refuse_if_ended(run)
+            await self.backend.workflows.cancel(run.workflow_id, f"Canceled by {self.caller.name}")
+            await self._database.run(lifecycle.hold, run.id)
+        return await self.run(run.id)
+
+    async def delete_thread(self, thread_id: str) -> None:
+        await self.thread_runs(thread_id, 1)
+        await retention.forget_thread(self._database, thread_id)
+        await retention.sweep(self._database)
+
+    async def _steer(self, run_id: str, name: str, body: JsonObject) -> Run:
+        run = await self.summary(run_id)
+        await self._signal(run, name, checked(body, f"the {name}"))
+        return await self.run(run.id)
+
+    async def _signal(self, run: Run, name: str, body: JsonObject) -> bool:
+        """Raises the reason if it is refused. False if no worker has judged it in time."""
+        _refuse_if_ended(run)
+        signal_id = new_id()
+        body = body | {"id": signal_id, "by": self.caller.name}
+        if len(pack(body)) > MAX_SIGNAL_BYTES // 4:  # Temporal's JSON may be thrice the size
+            await self._database.run(receipts.park, run.id, signal_id, body)
+            body = {"id": signal_id}
+        with self._listener.watch(run.id) as news:
+            try:
+                await self.backend.workflows.signal(run.workflow_id, name, body)
+            except NotFound:
+                raise Conflict("The run has ended. Start a new run on its thread.") from None
+            deadline = asyncio.get_running_loop().time() + _VERDICT_SECONDS
+            while asyncio.get_running_loop().time() < deadline:
+                await wait_for_news(news, 0.25)
+                verdict, _ = await self._database.run(receipts.find, run.id, signal_id)
+                if verdict and verdict.code:
+                    raise error_for(verdict.code, verdict.message, verdict.fields)
+                if verdict:
+                    return True
+        return False
+
+
+def _refuse_if_ended(run: Run) -> None:
+    if run.ended:
+        raise Conflict(f"The run has ended ({run.status}). Start a new run on its thread.")

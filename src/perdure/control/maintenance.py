@@ -1,0 +1,59 @@
+"""An operator's tasks, which need the database and no API: checking a deploy, and pruning."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from perdure.errors import CodeMismatch, Conflict
+from perdure.graph.plan import Plan
+from perdure.graph.registry import Registry
+from perdure.store import checkpoints, retention, scopes, upkeep
+from perdure.store.database import Database
+from perdure.values import JsonObject
+
+_BATCH = 500
+
+
+class Breakage(NamedTuple):
+    run_id: str
+    graph: str
+    problem: str
+
+
+async def check(database: Database, registry: Registry, task_queue: str) -> AsyncIterator[Breakage]:
+    """The open runs on a task queue that this code could not carry on."""
+    after = 0
+    while batch := await database.run(upkeep.open_runs, task_queue, after, _BATCH):
+        after = batch[-1].seq
+        for run in batch:
+            try:
+                registry[run.graph]
+                for scope in await database.run(scopes.open_in, run.id):
+                    state = await database.run(checkpoints.load, scope.head)
+                    _try_on(registry, scope.graph, state.values, state.plan)
+            except CodeMismatch as error:
+                yield Breakage(run.id, run.graph, str(error))
+
+
+def _try_on(registry: Registry, name: str, values: JsonObject, plan: Plan) -> None:
+    graph = registry[name]
+    joined = [node for target, sources in plan.arrived.items() for node in (target, *sources)]
+    for node in [*(task.node for task in plan.tasks), *joined]:
+        graph.node(node)
+    graph.schema.typed(values)
+
+
+async def prune(database: Database, before: datetime, dry_run: bool) -> tuple[int, int]:
+    """Removes the threads whose runs all ended before then. Returns (threads, runs)."""
+    threads, removed, after = 0, 0, ""
+    while batch := await database.run(retention.idle_threads, before, after, _BATCH):
+        for after, count in batch.items():
+            with suppress(Conflict):  # it has come back to life
+                removed += (
+                    count if dry_run else await retention.forget_thread(database, after, before)
+                )
+                threads += 1
+    if not dry_run:
+        await retention.sweep(database)
+    return threads, removed

@@ -1,0 +1,159 @@
+"""Reading runs, requests, threads and events, as one caller may see them."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from copy import copy
+from typing import Self
+
+from perdure.control.caller import Caller
+from perdure.engine.backend import Backend
+from perdure.errors import NotFound
+from perdure.graph.state import public_state
+from perdure.graph.validation import suggestion
+from perdure.records import (
+    Checkpoint,
+    Event,
+    GraphInfo,
+    Page,
+    Request,
+    RequestFilter,
+    Run,
+    RunFilter,
+    Thread,
+)
+from perdure.store import catalog, checkpoints, events, requests, runs, scopes, threads
+from perdure.store.database import Connection
+from perdure.store.listener import Listener, wait_for_news
+
+_POLL_SECONDS = 5  # in case a notification is lost
+_BREATH_SECONDS = 0.01  # lets a busy run's events gather, rather than be read one at a time
+
+
+class Reader:
+    def __init__(self, backend: Backend, caller: Caller) -> None:
+        self.backend = backend
+        self.caller = caller
+        self._database = backend.database
+        self._listener = Listener(backend.database)
+
+    def acting_as(self, caller: Caller) -> Self:
+        """Shares this one's connections."""
+        other = copy(self)
+        other.caller = caller
+        return other
+
+    def close(self) -> None:
+        self._listener.close()
+
+    async def graphs(self) -> list[GraphInfo]:
+        return await self._database.run(catalog.every)
+
+    async def graph(self, name: str) -> GraphInfo:
+        if name.isprintable() and (found := await self._database.run(catalog.find, name)):
+            return found
+        known = [each.name for each in await self.graphs()]
+        hint = (
+            f"There are: {', '.join(known)}." if known else "Start a worker to publish its graphs."
+        )
+        raise NotFound(f"There is no graph {name!r}.{suggestion(name, known)} {hint}")
+
+    async def summary(self, run_id: str) -> Run:
+        """The run without its input, output and requests."""
+        return await self._database.run(self._visible, run_id)
+
+    async def run(self, run_id: str) -> Run:
+        async with self._database.snapshot() as connection:
+            run = await self._visible(connection, run_id)
+            run.input = await runs.input_of(connection, run.id)
+            if run.ended:
+                run.output = await checkpoints.output(connection, run.id)
+            elif run.status in ("waiting", "paused"):
+                run.requests = await requests.open_in(connection, run.id)
+        return run
+
+    async def runs(self, wanted: RunFilter) -> Page[Run]:
+        owner = None if self.caller.is_admin else self.caller.name
+        return await self._database.run(runs.page, wanted, owner)
+
+    async def event_pages(self, run_id: str, after: int = 0) -> AsyncGenerator[list[Event], None]:
+        """`events`, in pages of bounded size. It holds no connection between them."""
+        run = await self.summary(run_id)
+        with self._listener.watch(run.id) as news:
+            while True:
+                page, at_end, caught_up = await self._database.insist(events.read, run.id, after)
+                if page:
+                    yield page
+                    after = page[-1].id
+                if at_end:
+                    return
+                if caught_up:
+                    await asyncio.sleep(_BREATH_SECONDS)
+                    await wait_for_news(news, _POLL_SECONDS)
+
+    async def events(self, run_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
+        async with aclosing(self.event_pages(run_id, after)) as pages:
+            async for page in pages:
+                for event in page:
+                    yield event
+
+    async def checkpoints(
+        self, run_id: str, cursor: str | None = None, limit: int = 100
+    ) -> Page[Checkpoint]:
+        run = await self.summary(run_id)
+        return await self._database.run(checkpoints.page, run.id, cursor, limit)
+
+    async def checkpoint(self, run_id: str, checkpoint_id: str) -> Checkpoint:
+        run = await self.summary(run_id)
+        if found := await self._database.run(checkpoints.find, run.id, checkpoint_id):
+            return found
+        raise NotFound(f"Run {run.id} has no checkpoint {checkpoint_id!r}.")
+
+    async def requests(self, wanted: RequestFilter) -> Page[Request]:
+        caller = self.caller
+        if wanted.run_id and (run := await self._database.run(runs.find, wanted.run_id)):
+            wanted = wanted.model_copy(update={"run_id": run.id})
+        return await self._database.run(
+            requests.page, wanted, caller.name, caller.roles, caller.is_admin
+        )
+
+    async def request(self, request_id: str) -> Request:
+        stored = await self._database.run(requests.find, request_id)
+        if stored is None or not self.caller.sees(stored.request, stored.owner):
+            raise NotFound(
+                f"There is no request {request_id!r}. List them with `perdure requests`."
+            )
+        return stored.request
+
+    async def thread_runs(self, thread_id: str, limit: int) -> list[Run]:
+        """Newest first. A thread belongs to whoever ran on it first."""
+        latest = await self._database.run(
+            runs.page, RunFilter(thread_id=thread_id, limit=limit), None
+        )
+        if not (
+            latest.items
+            and self.caller.owns(await self._database.run(runs.thread_owner, thread_id))
+        ):
+            raise NotFound(f"There is no thread {thread_id!r}.")
+        return latest.items
+
+    async def thread(self, thread_id: str) -> Thread:
+        latest = await self.thread_runs(thread_id, 100)
+        graph = latest[0].graph
+        async with self._database.snapshot() as connection:
+            head = await scopes.thread_head(connection, thread_id, graph)
+            state = await checkpoints.load(connection, head) if head else checkpoints.EMPTY
+            values, said = public_state(state.values), []
+            if (info := await catalog.find(connection, graph)) and info.is_agent:
+                values = {name: values.get(name) for name in ("prompt", "answer")}
+                said = state.values.get("transcript", [])
+                if latest[0].ended:
+                    said = await threads.conversation(connection, state)
+        shown = [{key: value for key, value in m.items() if key != "provider"} for m in said]
+        return Thread(id=thread_id, graph=graph, runs=latest[::-1], state=values, messages=shown)
+
+    async def _visible(self, connection: Connection, run_id: str) -> Run:
+        run = await runs.find(connection, run_id)
+        if run is None or not self.caller.owns(run.owner):
+            raise NotFound(f"There is no run {run_id!r}. List them with `perdure runs`.")
+        return run

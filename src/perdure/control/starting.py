@@ -1,0 +1,140 @@
+"""Making runs: a new one, a retry, or a fork."""
+
+import hashlib
+import json
+from dataclasses import replace
+from typing import Any
+
+from perdure.control.reading import Reader
+from perdure.errors import Conflict, InvalidInput, PerdureError
+from perdure.json_schema import check_schema
+from perdure.records import GraphInfo, NewRun, Origin, Run, RunFilter
+from perdure.settings import Settings
+from perdure.store import lifecycle, runs, scopes
+from perdure.store.runs import Submission
+from perdure.values import JsonObject, check_name, checked, new_id, plain
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+class Starter(Reader):
+    async def start(
+        self,
+        new: NewRun,
+        idempotency_key: str | None = None,
+        *,
+        message: JsonObject | None = None,
+    ) -> Run:
+        """`message` is the A2A message behind the run, which nodes read as `ctx.message`."""
+        graph = await self.graph(new.graph)
+        given = checked(new.input, "input")
+        check_schema(given, graph.input_schema, "input")
+        for name in ("thread_id", "business_key"):
+            if getattr(new, name) is not None:
+                check_name(getattr(new, name), name)
+        submission = replace(
+            self._submission(graph, new, given), message=checked(message, "message")
+        )
+        if idempotency_key is not None:
+            key = _hash([self.caller.name, check_name(idempotency_key, "The idempotency key")])
+            submission = replace(
+                submission, idempotency_key=key, fingerprint=_hash(plain(dict(new)))
+            )
+        return await self._submit(submission)
+
+    async def retry(self, run_id: str) -> Run:
+        run = await self.summary(run_id)
+        if run.status != "failed":
+            raise Conflict(
+                f"Only a failed run can be retried, and this one is {run.status}. Fork it."
+            )
+        key = f"retry {run.id}"
+        if not await self._database.run(runs.by_idempotency_key, key):
+            latest = await self._database.run(runs.page, RunFilter(thread_id=run.thread_id), None)
+            for later in latest.items[: [*(r.id for r in latest.items), run.id].index(run.id)]:
+                if later.started_at or not later.ended:
+                    raise Conflict(f"Its thread has gone on with run {later.id}. Fork it instead.")
+        scope = await self._database.run(scopes.find, run.id)
+        origin = Origin(kind="retry", run_id=run.id, checkpoint_id=scope.head if scope else None)
+        if scope is None and run.origin:  # it failed before its own first checkpoint
+            origin = run.origin
+        submission = await self._successor(
+            run, run.thread_id, await self._database.run(runs.input_of, run.id)
+        )
+        return await self._submit(
+            replace(submission, origin=origin, idempotency_key=key, fingerprint=key)
+        )
+
+    async def fork(
+        self, run_id: str, checkpoint_id: str | None = None, state: JsonObject | None = None
+    ) -> Run:
+        run = await self.summary(run_id)
+        if checkpoint_id is None:
+            scope = await self._database.run(scopes.find, run.id)
+            if scope is None:
+                raise Conflict("The run has no checkpoint yet. Start a new run instead.")
+            checkpoint_id = scope.first
+        checkpoint = await self.checkpoint(run.id, checkpoint_id)
+        edit = checked(state or {}, "state")
+        graph = await self.graph(checkpoint.graph)
+        if edit and graph.is_agent:
+            raise InvalidInput("state: an agent's state cannot be edited. Send the fork a message.")
+        check_schema(edit, graph.state_schema | {"required": []}, "state")
+        origin = Origin(kind="fork", run_id=run.id, checkpoint_id=checkpoint.id)
+        return await self._submit(replace(await self._successor(run, None, edit), origin=origin))
+
+    def _submission(self, graph: GraphInfo, new: NewRun, given: Any) -> Submission:
+        run_id, settings = new_id(), Settings.load()
+        chosen = "task_queue" in settings.model_fields_set
+        return Submission(
+            id=run_id,
+            graph=graph.name,
+            thread_id=new.thread_id or run_id,
+            workflow_id=run_id,
+            task_queue=settings.task_queue if chosen else graph.task_queue,
+            on_busy=new.on_busy or graph.on_busy,
+            recovery=new.recovery or graph.recovery,
+            input=given,
+            metadata=checked(new.metadata, "metadata"),
+            business_key=new.business_key,
+            owner=self.caller.name,
+        )
+
+    async def _successor(self, run: Run, thread_id: str | None, given: Any) -> Submission:
+        like = run.model_dump(include={"graph", "business_key", "metadata", "recovery"})
+        new = NewRun(**like, thread_id=thread_id, on_busy="queue")
+        facts = await self._database.run(runs.facts, run.id)
+        submission = self._submission(await self.graph(run.graph), new, given)
+        return replace(submission, owner=run.owner, message=facts.message if facts else None)
+
+    async def _submit(self, submission: Submission) -> Run:
+        """The row comes first, so that the janitor can finish the job if this process dies."""
+        async with self._database.transaction() as connection:
+            run_id = submission.id
+            if await runs.insert(connection, submission):
+                await runs.check_thread(connection, submission, self.caller.is_admin)
+            else:
+                earlier = await runs.by_idempotency_key(connection, submission.idempotency_key)
+                if earlier is None or earlier[1] != submission.fingerprint:
+                    raise Conflict(
+                        "This idempotency key was used with another body. Use a new key."
+                    )
+                run_id = earlier[0]
+            run = await self._visible(connection, run_id)
+        if run.status == "queued":
+            await self._launch(run, submission.task_queue)
+        if run_id != submission.id:
+            return await self.run(run_id)
+        run.input = submission.input
+        return run
+
+    async def _launch(self, run: Run, task_queue: str) -> None:
+        try:
+            await self.backend.workflows.start(run, task_queue)
+        except PerdureError:
+            if await self._database.run(lifecycle.withdraw, run.id):
+                raise
+        if not await self._database.run(lifecycle.mark_launched, run.id):
+            raise Conflict("Another call with this idempotency key has just failed. Try again.")

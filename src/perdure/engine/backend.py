@@ -1,0 +1,81 @@
+"""Finding Temporal and PostgreSQL: the user's own, or else the embedded stack."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import GrpcCompression
+
+from perdure import devstack
+from perdure.engine.launch import Workflows, temporal_errors
+from perdure.errors import SetupError
+from perdure.settings import Settings
+from perdure.store.database import Database
+from perdure.store.migrate import migrate, require_schema
+
+
+@dataclass(frozen=True)
+class Backend:
+    database: Database
+    workflows: Workflows
+    embedded: devstack.Endpoints | None = None
+
+
+@asynccontextmanager
+async def open_database(
+    url: str | None = None, *, free_ports: bool = False
+) -> AsyncIterator[tuple[Database, devstack.Endpoints | None]]:
+    """The configured database, or else the embedded one, together with that stack."""
+    settings = Settings.load()
+    url, embedded = url or settings.database_url, None
+    async with AsyncExitStack() as stack:
+        if url is None:
+            if _temporal_config().get("target_host"):
+                raise _half_configured("PERDURE_DATABASE_URL")
+            lease = devstack.lease(settings.stack_home, free_ports=free_ports)
+            embedded = await stack.enter_async_context(lease)
+            url = embedded.database_url
+        with closing(await Database.open(url, settings.database_connections)) as database:
+            yield database, embedded
+
+
+@asynccontextmanager
+async def open_backend(
+    database_url: str | None = None,
+    temporal: Client | str | None = None,
+    *,
+    upgrade: bool = False,
+    free_ports: bool = False,
+) -> AsyncIterator[Backend]:
+    """`temporal` is an address, or a client of your own. `upgrade` applies new migrations."""
+    async with open_database(database_url, free_ports=free_ports) as (database, embedded):
+        temporal = embedded.temporal_address if embedded else temporal
+        client = temporal if isinstance(temporal, Client) else await _connect(temporal)
+        await database.run(migrate if upgrade or embedded else require_schema)
+        yield Backend(database, Workflows(client), embedded)
+
+
+def _half_configured(missing: str) -> SetupError:
+    return SetupError(
+        f"{missing} is not set. Set both TEMPORAL_ADDRESS and PERDURE_DATABASE_URL to use your "
+        "own servers, or neither to use the embedded ones."
+    )
+
+
+def _temporal_config() -> dict[str, Any]:
+    try:
+        return dict(ClientConfig.load_client_connect_config())
+    except RuntimeError as error:
+        raise SetupError(f"Temporal's settings cannot be read: {error}") from None
+
+
+async def _connect(address: str | None) -> Client:
+    config = {"target_host": address} if address else _temporal_config()
+    if not config.get("target_host"):
+        raise _half_configured("TEMPORAL_ADDRESS")
+    with temporal_errors():
+        # Payloads are a few hundred bytes, so compressing them would only cost time.
+        return await Client.connect(**config, grpc_compression=GrpcCompression.NONE)

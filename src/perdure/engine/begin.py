@@ -1,0 +1,117 @@
+"""The chore that begins a run: register it, take its thread, and write its first checkpoint."""
+
+from typing import Any
+
+from pydantic import ValidationError
+from temporalio import activity
+
+from perdure.engine import failures
+from perdure.engine.origins import first_checkpoint
+from perdure.engine.rounds import GONE, rewind
+from perdure.engine.services import Services, round_of
+from perdure.engine.wire import Chore, Ending, Execution, Place, Report
+from perdure.errors import CodeMismatch, InvalidInput, PerdureError, ThreadBusy
+from perdure.records import Failure, NewRun
+from perdure.store import catalog, lifecycle, runs, scopes
+from perdure.values import MAX_NAME_LENGTH, check_name, clip, explain, parse_json
+
+
+async def begin(
+    services: Services, chore: Chore, execution: Execution, inputs: list[bytes]
+) -> Report:
+    place, database = chore.place, services.database
+    if execution.workflow_id != place.run and (
+        refusal := await _register(services, place, execution, inputs)
+    ):
+        return Report(ending=refusal)
+    async with database.transaction() as connection:
+        await lifecycle.mark_launched(
+            connection, place.run, execution.first_id, services.namespace_id
+        )
+        run = await runs.lock(connection, place.run)
+        if run is None:
+            return Report(closed=GONE)
+        scope = await scopes.find(connection, run.id)
+        if run.ended and not execution.is_reset:
+            return Report(ending=Ending(status=run.status))
+        if scope is None:
+            if run.ended:
+                await lifecycle.reopen(connection, run)
+            ahead = await lifecycle.take_thread(connection, run)
+    if scope:
+        return await rewind(services, chore, execution)
+    if ahead:
+        for other in ahead if run.on_busy == "interrupt" else ():
+            await services.workflows.cancel(other.workflow_id, f"Interrupted by run {run.id}")
+        return Report()
+    try:
+        graph = services.registry[run.graph]
+    except CodeMismatch as error:
+        reason = await failures.hand_over(services, error)
+        if await database.run(catalog.find, run.graph):
+            return Report(held=reason)
+        unknown = Failure(code="not_found", message=reason.message)
+        return Report(ending=Ending(status="failed", error=unknown))
+    state = await first_checkpoint(services, graph, run, execution)
+    return (
+        Report(round=round_of(state)) if state else await begin(services, chore, execution, inputs)
+    )
+
+
+async def _register(
+    services: Services, place: Place, execution: Execution, inputs: list[bytes]
+) -> Ending | None:
+    """Adds a run that was started through Temporal. One that cannot run is recorded too."""
+    graph = services.registry.graphs.get(place.graph)
+    refusal, given = None, None
+    try:
+        given = _read_input(inputs)
+        wanted = _read_memo(place, execution)
+    except PerdureError as error:
+        refusal = Ending(status="failed", error=failures.failure_of(error))
+        wanted = NewRun(graph=place.graph)
+    submission = runs.Submission(
+        id=place.run,
+        graph=_storable(place.graph),
+        thread_id=_storable(place.thread),
+        workflow_id=execution.workflow_id,
+        task_queue=activity.info().task_queue,
+        on_busy=wanted.on_busy or (graph.on_busy if graph else "queue"),
+        recovery=wanted.recovery or (graph.recovery if graph else "auto"),
+        input=given,
+        metadata=wanted.metadata,
+        business_key=wanted.business_key,
+    )
+    async with services.database.transaction() as connection:
+        await runs.insert(connection, submission)
+        await lifecycle.mark_launched(connection, place.run, execution.first_id)
+        try:
+            await runs.check_thread(connection, submission, any_owner=True)
+        except ThreadBusy as error:
+            return refusal or Ending(status="rejected", error=failures.failure_of(error))
+    return refusal
+
+
+def _read_input(inputs: list[bytes]) -> Any:
+    if len(inputs) > 1:
+        raise InvalidInput(f"The workflow was given {len(inputs)} inputs. Give one JSON object.")
+    given = parse_json(inputs[0], "The input") if inputs and inputs[0] else None
+    return {} if given is None else given
+
+
+def _read_memo(place: Place, execution: Execution) -> NewRun:
+    memo = dict(execution.memo)
+    if not isinstance(memo.pop("thread_id", None), str | int | None):
+        raise InvalidInput("The memo's thread_id must be a string.")
+    try:
+        wanted = NewRun(graph=place.graph, **memo)
+    except ValidationError as error:
+        raise InvalidInput(f"The memo is not valid. {explain(error)}") from None
+    check_name(place.thread, "The thread id")
+    if wanted.business_key is not None:
+        check_name(wanted.business_key, "The memo's business_key")
+    return wanted
+
+
+def _storable(name: str) -> str:
+    return clip(name if name.isprintable() else ascii(name), MAX_NAME_LENGTH)

@@ -1,0 +1,91 @@
+"""A running step's events and memos, written in batches."""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from perdure.records import EventType
+from perdure.store import events, steps
+from perdure.store.database import Database
+from perdure.values import JsonObject
+
+# A step that ends sooner than this writes its events with its result, at no extra cost.
+_FLUSH_SECONDS = 0.025
+
+
+class Outbox:
+    def __init__(
+        self, database: Database, claim: steps.Claim, node: str, path: Sequence[str]
+    ) -> None:
+        self._database = database
+        self._claim = claim
+        self._node = node
+        self._path = path
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()
+        self._events: list[tuple[EventType, datetime, JsonObject]] = []
+        self._memos: JsonObject = {}
+        self._batches = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._writing: asyncio.Task[None] | None = None
+        self._closed = False
+
+    def add(self, type: EventType, data: JsonObject, memo: str | None = None) -> None:
+        """From any thread."""
+        with self._lock:
+            if self._closed:
+                return
+            if memo:
+                self._memos[memo] = None
+            last = self._events[-1] if self._events else None
+            if last and type == last[0] == "token" and last[2]["stream"] == data["stream"]:
+                last[2]["text"] += data["text"]
+            else:
+                self._events.append((type, datetime.now(UTC), data))
+        if last is None:
+            self._loop.call_soon_threadsafe(self._flush_soon)
+
+    def add_memo(self, name: str, value: Any) -> None:
+        with self._lock:
+            self._memos[name] = value
+
+    async def flush(self) -> None:
+        await asyncio.shield(self._start_writing())
+
+    async def close(self) -> steps.Batch:
+        """Takes no more events, and returns what is left to write."""
+        self._closed = True
+        if self._timer:
+            self._timer.cancel()
+        if self._writing:
+            await self._writing
+        return self._take()
+
+    def _flush_soon(self) -> None:
+        if not self._closed:
+            self._timer = self._loop.call_later(_FLUSH_SECONDS, self._start_writing)
+
+    def _start_writing(self) -> asyncio.Task[None]:
+        self._writing = self._loop.create_task(self._write(self._writing))
+        return self._writing
+
+    async def _write(self, previous: asyncio.Task[None] | None) -> None:
+        if previous:
+            await previous
+        if self._events or self._memos:
+            await self._database.insist(steps.flush, self._claim, self._take())
+
+    def _take(self) -> steps.Batch:
+        with self._lock:
+            taken, memos, self._events, self._memos = self._events, self._memos, [], {}
+        self._batches += 1
+        batch = steps.Batch(self._batches, memos=memos)
+        for type, at, data in taken:
+            event = events.event(type, data, self._claim.key, self._node, self._path)
+            batch.events.append(event._replace(at=at))
+            if type == "usage":
+                batch.input_tokens += data["input_tokens"]
+                batch.output_tokens += data["output_tokens"]
+        return batch

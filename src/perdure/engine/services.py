@@ -1,0 +1,106 @@
+"""What the activities of one worker share."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from cachetools import LRUCache
+
+from perdure.engine.launch import Workflows
+from perdure.engine.user_code import UserCode
+from perdure.engine.wire import Round
+from perdure.graph.registry import Registry
+from perdure.store import checkpoints, runs
+from perdure.store.checkpoints import EMPTY, Loaded
+from perdure.store.database import Connection, Database
+from perdure.store.runs import RunFacts
+
+if TYPE_CHECKING:
+    from perdure.engine.step import Step
+
+_CACHE_BYTES = 96 * 1024 * 1024
+_ENTRY_BYTES = 32 * 1024  # counted for each entry, which bounds their number too
+
+
+class States:
+    """The latest known state of each scope, so that a step loads only what changed."""
+
+    def __init__(self) -> None:
+        self._latest: LRUCache[str, Loaded] = LRUCache(
+            _CACHE_BYTES, lambda state: min(state.size + _ENTRY_BYTES, _CACHE_BYTES // 2)
+        )
+
+    def latest(self, scope: str) -> Loaded:
+        return self._latest.get(scope, EMPTY)
+
+    def keep(self, scope: str, state: Loaded) -> Loaded:
+        self._latest[scope] = state
+        return state
+
+    def forget(self, scope: str) -> None:
+        self._latest.pop(scope, None)
+
+    def thread_key(self, thread_id: str) -> str:
+        return f"thread {thread_id}"
+
+    def hand_to_thread(self, scope: str, thread_id: str) -> None:
+        """The thread's next run starts from where this one ended."""
+        if state := self._latest.pop(scope, None):
+            self.keep(self.thread_key(thread_id), state)
+
+    async def load(self, connection: Connection, scope: str, checkpoint: str) -> Loaded:
+        known = self.latest(scope)
+        if known.id == checkpoint:
+            return known
+        return self.keep(scope, await checkpoints.load(connection, checkpoint, known))
+
+
+def round_of(state: Loaded) -> Round:
+    plan = state.plan
+    kinds: dict[tuple[str, str | None], int] = {}
+    steps = [kinds.setdefault((t.name, plan.queues.get(t.node)), len(kinds)) for t in plan.tasks]
+    return Round(
+        id=state.round,
+        names=[name for name, _ in kinds],
+        queues=[queue for _, queue in kinds] if plan.queues else [],
+        steps=steps,
+        ordered=plan.ordered,
+    )
+
+
+@dataclass
+class Services:
+    database: Database
+    workflows: Workflows
+    registry: Registry
+    build: str
+    namespace_id: str
+    patience: timedelta
+    worker_id: int = field(default_factory=lambda: secrets.randbits(62))
+    user_code: UserCode = field(default_factory=UserCode)
+    states: States = field(default_factory=States)
+    running: dict[str, Step] = field(default_factory=dict)  # by claim token
+    draining: bool = False
+    # Steps that keep meeting crashes take turns, so that only the guilty one meets more.
+    quarantine: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _facts: LRUCache[str, tuple[RunFacts, list[str]]] = field(default_factory=lambda: LRUCache(512))
+
+    async def facts(self, run_id: str, scope: str) -> tuple[RunFacts, list[str]] | None:
+        """The run's facts and the scope's path. None if the run has been deleted."""
+        key = f"{run_id}/{scope}"
+        if key not in self._facts:
+            found = await self.database.insist(runs.facts_and_path, run_id, scope)
+            if found is None:
+                return None
+            self._facts[key] = found
+        return self._facts[key]
+
+    async def state(self, scope: str, checkpoint: str) -> Loaded:
+        known = self.states.latest(scope)
+        if known.id == checkpoint:
+            return known
+        return await self.database.insist(self.states.load, scope, checkpoint)

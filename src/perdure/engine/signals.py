@@ -1,0 +1,42 @@
+"""The signals that operators and clients send to a run."""
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+
+from perdure.records import Reply
+from perdure.values import JsonObject
+
+MAX_SIGNAL_BYTES = 256 * 1024
+
+
+class Signal(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    id: str | None = None  # a signal that is sent twice with one id counts once
+    by: str | None = None
+
+
+class Respond(Signal, Reply):
+    request_id: str
+    roles: list[str] = []
+    sent_at: float | None = None  # so that an answer given in time counts, however late it is read
+
+
+class Pause(Signal):
+    pass
+
+
+class Resume(Signal):
+    message: str | None = Field(default=None, validation_alias=AliasChoices("message", "text"))
+    state: JsonObject | None = None
+
+
+class Message(Signal):
+    text: str
+
+
+SIGNALS: dict[str, type[Signal]] = {
+    "respond": Respond,
+    "pause": Pause,
+    "resume": Resume,
+    "message": Message,
+}

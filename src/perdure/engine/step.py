@@ -1,0 +1,247 @@
+"""One step: claim it in the journal, run its node, and commit the result."""
+
+import asyncio
+import logging
+import secrets
+from contextlib import AsyncExitStack
+from typing import Any, Literal
+
+from perdure.engine import failures
+from perdure.engine.runtime import StepRuntime
+from perdure.engine.services import Services, round_of
+from perdure.engine.wire import Outcome, StepCall
+from perdure.errors import CodeMismatch, GraphError, LimitExceeded, PerdureError
+from perdure.graph import routing
+from perdure.graph.graph import Graph
+from perdure.graph.nodes import Node, Writes
+from perdure.graph.runtime import StepError
+from perdure.graph.state import REFUSED
+from perdure.records import Failure
+from perdure.store import checkpoints, steps
+from perdure.store.checkpoints import Loaded, NewCheckpoint
+from perdure.store.runs import RunFacts
+from perdure.values import pack
+
+log = logging.getLogger("perdure.step")
+
+MAX_CRASHES = 5
+_CRASHES_BEFORE_QUARANTINE = 2
+_BUSY_POLL_SECONDS = 0.2
+_MAX_BACKOFF_SECONDS = 60
+
+
+class Step:
+    """One activity. That is one step, or a chain of them if their nodes are inline."""
+
+    def __init__(self, services: Services, call: StepCall) -> None:
+        self.scope = call.scope or call.run
+        self.claim = steps.Claim(call.run, call.round, call.position, secrets.token_hex(8))
+        self._services = services
+        self._database = services.database
+        self._call = call
+        self._interrupted = False
+        self._work: asyncio.Task[Any] | None = None
+
+    @property
+    def has_claim(self) -> bool:
+        return self._work is not None and not self._work.done()
+
+    def interrupt(self) -> None:
+        """Stops the user's code. A result that exists already is still committed."""
+        if not self._interrupted and self._work:
+            self._work.cancel()
+        self._interrupted = True
+
+    async def run(self) -> Outcome:
+        found = await self._services.facts(self._call.run, self.scope)
+        if found is None:
+            return Outcome(kind="stopped")
+        async with AsyncExitStack() as stack:
+            self._services.running[self.claim.token] = self
+            stack.callback(self._services.running.pop, self.claim.token)
+            try:
+                graph = self._services.registry[self._call.graph or found[0].graph]
+                outcome = await self._claim_and_run(graph, *found, stack)
+            except CodeMismatch as error:
+                outcome = Outcome(
+                    kind="held", failure=await failures.hand_over(self._services, error)
+                )
+        if self.claim.round != self._call.round and outcome.round is None:
+            outcome.round = round_of(self._state)
+        return outcome
+
+    async def _claim_and_run(
+        self, graph: Graph, run: RunFacts, path: list[str], stack: AsyncExitStack
+    ) -> Outcome:
+        while True:
+            entry = await self._take(run, stack)
+            if entry.verdict in ("closed", "finished"):
+                return Outcome(kind="stopped" if entry.verdict == "closed" else "finished")
+            try:
+                self._state = await self._services.state(self.scope, entry.head)
+                if entry.verdict == "moved":
+                    return Outcome(round=round_of(self._state))
+                if entry.verdict == "suspect":
+                    raise failures.give_up(self._blame())
+                if run.recovery == "manual" and entry.cuts > self._call.cuts:
+                    await self._release("waits")
+                    return self._held_for_a_person(entry)
+                while (result := await self._attempt(graph, run, path, entry)) == "continued":
+                    entry = steps.Entry("claimed", "")
+            except Exception:
+                await self._release("doubts")  # whatever happened, others must not wait for us
+                raise
+            if isinstance(result, Outcome):
+                return result
+
+    async def _take(self, run: RunFacts, stack: AsyncExitStack) -> steps.Entry:
+        """Waits while a live worker has the step: Temporal alone cannot tell slow from dead."""
+        services, max_crashes = self._services, _CRASHES_BEFORE_QUARANTINE
+        while not self._interrupted:
+            entry = await self._database.insist(
+                steps.claim,
+                *(self.claim, run.thread_id, self.scope),
+                *(services.worker_id, services.patience, max_crashes),
+            )
+            if entry.verdict == "suspect" and entry.crashes < MAX_CRASHES:
+                if not services.quarantine.locked():
+                    await stack.enter_async_context(services.quarantine)
+                    max_crashes = MAX_CRASHES - 1
+                    continue
+            elif entry.verdict != "busy":
+                return entry
+            if services.draining:
+                break
+            await asyncio.sleep(_BUSY_POLL_SECONDS)
+        raise asyncio.CancelledError
+
+    async def _attempt(
+        self, graph: Graph, run: RunFacts, path: list[str], entry: steps.Entry
+    ) -> Outcome | Literal["continued", "lost"]:
+        values, task = self._state.values, self._state.plan.tasks[self.claim.position]
+        node = graph.node(task.node)
+        runtime = StepRuntime(
+            self._services, self._call, run, path, graph, node, task, self.claim, entry
+        )
+        await runtime.recall()
+        writes: Writes | None = None
+        try:
+            self._work = asyncio.create_task(node.run(values, task, runtime))
+            if self._interrupted:
+                self._work.cancel()
+            writes = await self._work
+        except BaseException as raised:
+            error = raised
+        if runtime.waiting:  # even if user code swallowed the exception that said so
+            return await self._wait(runtime, runtime.waiting)
+        if writes is None:
+            writes = await self._recover(error, runtime, node, entry)
+        runtime.announce(node.introduce(values, task))
+        runtime.emit("tool_finished" if node.kind == "tool" else "node_finished", {})
+        return await self._commit(graph, node, runtime, writes)
+
+    async def _wait(self, runtime: StepRuntime, outcome: Outcome) -> Outcome:
+        doubts = False
+        if runtime.question:
+            outcome.request = await runtime.draft_request(*runtime.question)
+            doubts = runtime.question[1].kind == "outcome_unknown"
+        await self._release("doubts" if doubts else "waits", runtime)
+        return outcome
+
+    async def _recover(
+        self, error: BaseException, runtime: StepRuntime, node: Node, entry: steps.Entry
+    ) -> Writes:
+        """The result that stands in for an error. If there is none, raises what Temporal needs."""
+        stopping = self._interrupted or self._services.draining
+        if isinstance(error, asyncio.CancelledError) and stopping:
+            await self._release("cut", runtime)
+            raise error
+        if isinstance(error, CodeMismatch):
+            await self._release("waits", runtime)
+            raise error
+        if not isinstance(error, Exception):
+            error = RuntimeError(f"it raised {error!r}")
+        failure = failures.failure_of(error, runtime.name)
+        if not isinstance(error, PerdureError | StepError):
+            log.warning("%s", failure.message, exc_info=error)
+        final = isinstance(error, StepError | GraphError | LimitExceeded)
+        if not final and entry.failures < node.retries:
+            delay = min(0.5 * 2**entry.failures, _MAX_BACKOFF_SECONDS)
+            runtime.emit("step_failed", {"error": failure.model_dump(), "retry_in": delay})
+            await self._release("failed", runtime)
+            raise failures.try_again(failure.message, delay)
+        task = self._state.plan.tasks[self.claim.position]
+        if (writes := node.absorb(error, self._state.values, task, runtime)) is not None:
+            return writes
+        runtime.emit("step_failed", {"error": failure.model_dump()})
+        await self._release("failed", runtime)
+        raise failures.give_up(failure) from error
+
+    async def _commit(
+        self, graph: Graph, node: Node, runtime: StepRuntime, writes: Writes
+    ) -> Outcome | Literal["continued", "lost"]:
+        packed = pack(writes)
+        checkpoint, after = await self._close_round(graph, writes, len(packed))
+        chains = after is not None and self._chains(graph, node, after)
+        verdict = await self._database.insist(
+            steps.commit,
+            *(self.claim, self.scope, packed, await runtime.outbox.close(), runtime.messages_read),
+            *(checkpoint, self._services.worker_id if chains else None),
+        )
+        if verdict == "lost":
+            return await self._after_lost_commit(after if chains else None)
+        if verdict == "finished" or after is None:
+            return Outcome(kind="refused" if any(REFUSED in w for w in writes) else "finished")
+        self._services.states.keep(self.scope, after)
+        if verdict == "advanced":
+            return Outcome(round=round_of(after))
+        self._state, self.claim = after, self.claim._replace(round=after.round, position=0)
+        return "continued"
+
+    async def _after_lost_commit(self, chained: Loaded | None) -> Literal["lost"]:
+        """Another commit won, or ours did and its reply was lost. The journal will say which."""
+        if chained:
+            next_claim = self.claim._replace(round=chained.round, position=0)
+            await self._database.insist(steps.release, next_claim, "waits")
+        return "lost"
+
+    async def _close_round(
+        self, graph: Graph, writes: Writes, size: int
+    ) -> tuple[NewCheckpoint | None, Loaded | None]:
+        """A step alone in its round merges it too, which saves the workflow a chore."""
+        state = self._state
+        if len(state.plan.tasks) > 1:
+            return None, None
+        try:
+            change, plan = await routing.close_round(
+                graph, state.values, state.plan, {0: writes}, self._services.user_code.in_thread
+            )
+        except Exception:
+            return None, None  # the result is kept all the same, and the merge chore reports this
+        return checkpoints.extend(state, change, plan, written=size)
+
+    def _chains(self, graph: Graph, node: Node, after: Loaded) -> bool:
+        tasks = after.plan.tasks
+        if not node.inline or len(tasks) != 1 or self._interrupted or self._services.draining:
+            return False
+        following = graph.nodes[tasks[0].node]
+        return following.inline and following.task_queue == node.task_queue
+
+    async def _release(self, why: steps.Why, runtime: StepRuntime | None = None) -> None:
+        if runtime:
+            await self._database.insist(steps.flush, self.claim, await runtime.outbox.close())
+        await self._database.insist(steps.release, self.claim, why)
+
+    def _blame(self) -> Failure:
+        name = self._state.plan.tasks[self.claim.position].name
+        message = (
+            f"Step {name!r} was running each of the {MAX_CRASHES} times that its worker died. "
+            "Look for a crash or exhausted memory in it, then retry the run."
+        )
+        return Failure(code="crash_loop", message=message, node=name)
+
+    def _held_for_a_person(self, entry: steps.Entry) -> Outcome:
+        name = self._state.plan.tasks[self.claim.position].name
+        message = f"Step {name!r} was cut off, and recovery is manual. Resume to run it again."
+        reason = Failure(code="cut_off", message=message, node=name)
+        return Outcome(kind="held", failure=reason, cuts=entry.cuts)

@@ -1,0 +1,1 @@
+"""What authors write with. Nothing here knows of Temporal or SQL."""

@@ -1,0 +1,36 @@
+"""Keeping what an agent sends inside its model's context window."""
+
+from collections.abc import Awaitable, Callable
+
+from perdure.graph.context import Context
+from perdure.graph.transcript import Message, estimate_tokens, user_message
+from perdure.values import clip, pack
+
+# Takes the messages and a budget in tokens, and returns the messages to send instead.
+Compaction = Callable[[list[Message], int, Context], Awaitable[list[Message]]]
+
+_GAP = user_message("(Earlier messages are left out here to save space.)")
+
+
+async def keep_recent(messages: list[Message], budget: int, ctx: Context) -> list[Message]:
+    """Keeps the first and the latest user message, and as many of the last turns as fit."""
+    start, spent = len(messages), 0
+    for at in range(len(messages) - 1, 0, -1):
+        spent += estimate_tokens([messages[at]])
+        if spent > budget and start < len(messages):
+            break
+        if messages[at]["role"] != "tool":  # a result is never parted from its call
+            start = at
+    recent = messages[start:]
+    asked = [each for each in messages[:start] if each["role"] == "user" and each != _GAP]
+    head = asked[:1] + asked[1:][-1:] + ([_GAP] if start > 1 else [])
+    if estimate_tokens(recent) > budget:
+        recent = [_shorten(each, budget // len(recent)) for each in recent]
+    return head + recent
+
+
+def _shorten(message: Message, tokens: int) -> Message:
+    if message["role"] != "tool" or estimate_tokens([message]) <= tokens:
+        return message
+    text = pack(message["content"]).decode(errors="replace")
+    return message | {"content": clip(text, max(tokens, 200)) + " (cut short to fit)"}

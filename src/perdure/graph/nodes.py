@@ -1,0 +1,237 @@
+"""The nodes of a graph: what each kind does in one step."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from perdure.errors import GraphError
+from perdure.graph.context import Context, digest
+from perdure.graph.plan import Task
+from perdure.graph.questions import Audience, Confirm, Question
+from perdure.graph.runtime import Runtime
+from perdure.graph.state import CHANGES, REFUSED, StateSchema, json_names
+from perdure.graph.typed import annotated_parameters, rebuild, revive
+from perdure.values import JsonObject, checked, explain
+
+if TYPE_CHECKING:
+    from perdure.graph.graph import Graph
+
+Writes = list[JsonObject]
+
+
+class TimedOut(TimeoutError):
+    """A node or a tool ran past its own `timeout`."""
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+async def call_within(
+    timeout: float | None,
+    runtime: Runtime,
+    function: Callable[..., Any],
+    arguments: Callable[[], tuple[list[Any], JsonObject]],
+) -> Any:
+    """Calls a user's function. Building its arguments runs their validators, so that goes too."""
+
+    def call() -> Any:
+        positional, named = arguments()
+        return function(*positional, **named)
+
+    try:
+        async with asyncio.timeout(timeout) as deadline:
+            if is_async(function):
+                return await runtime.in_user_loop(call)
+            result = await runtime.in_thread(call)
+            if inspect.isawaitable(result):  # as from a lambda around an async function
+                return await runtime.in_user_loop(lambda: result)
+            return result
+    except TimeoutError:
+        if deadline.expired():
+            raise TimedOut(f"timed out after {timeout:g} s") from None
+        raise
+
+
+@dataclass(kw_only=True)
+class Node(ABC):
+    kind: ClassVar[Literal["function", "subgraph", "model", "tool"]]
+
+    name: str
+    retries: int = 0
+    timeout: float | None = None
+    task_queue: str | None = None
+    inline: bool = False
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def subgraph(self) -> Graph | None:
+        return None
+
+    @property
+    def asks_first(self) -> bool:
+        return False
+
+    @abstractmethod
+    async def run(self, values: JsonObject, task: Task, runtime: Runtime) -> Writes: ...
+
+    def introduce(self, values: JsonObject, task: Task) -> JsonObject:
+        """What to say of a step that ends without having begun its work."""
+        return {}
+
+    def absorb(
+        self, error: Exception, values: JsonObject, task: Task, runtime: Runtime
+    ) -> Writes | None:
+        """The result that stands in for a last failure. None fails the run."""
+        return None
+
+
+@dataclass(kw_only=True)
+class GraphNode(Node):
+    """A node that an author adds, which may stop for a confirmation first."""
+
+    schema: StateSchema
+    confirm: Confirm | None = None
+
+    @property
+    def asks_first(self) -> bool:
+        return self.confirm is not None
+
+    async def run(self, values: JsonObject, task: Task, runtime: Runtime) -> Writes:
+        # An answer counts even if a deploy has removed the question since.
+        earlier = [a for slot, a in runtime.answers.items() if slot.startswith("gate")]
+        if self.confirm is None:
+            return await self.work(values, task, runtime) if all(earlier) else [{REFUSED: True}]
+        confirm = self.confirm
+        slot, question = await runtime.in_thread(lambda: self._question(confirm, values, task))
+        answer = await runtime.ask(slot, question)
+        named = {confirm.approved: answer.approved, confirm.feedback: answer.feedback}
+        written = self.schema.check_update(
+            {field: value for field, value in named.items() if field}, f"Node {self.name!r}"
+        )
+        if not answer and confirm.approved is None:
+            return [written | {REFUSED: True}]
+        return [written, *await self.work(values | written, task, runtime)]
+
+    @abstractmethod
+    async def work(self, values: JsonObject, task: Task, runtime: Runtime) -> Writes: ...
+
+    def argument(self, values: JsonObject, task: Task) -> Any:
+        """The state, or in a fan-out the value that was sent."""
+        return rebuild(task.value, task.model) if task.sent else self.schema.typed(values)
+
+    def _question(self, confirm: Confirm, values: JsonObject, task: Task) -> tuple[str, Question]:
+        prompt = confirm.prompt
+        text = prompt if isinstance(prompt, str) else prompt(self.argument(values, task))
+        details = confirm.details(self.argument(values, task)) if confirm.details else {}
+        details = checked(details, "the details")
+        audience = dict(Audience.of(confirm.users, confirm.roles, confirm.expires))
+        # Fixed wording may change in a deploy. Wording made from the state is what was agreed to.
+        slot = "gate-" + digest(None if isinstance(prompt, str) else text, details)
+        return slot, Question(kind="confirm", prompt=text, details=details, **audience)
+
+
+@dataclass(kw_only=True)
+class FunctionNode(GraphNode):
+    kind = "function"
+
+    function: Callable[..., Any] | None
+
+    @cached_property
+    def parameters(self) -> list[inspect.Parameter]:
+        return annotated_parameters(self.function) if self.function else []
+
+    @cached_property
+    def _sent_type(self) -> TypeAdapter[Any] | None:
+        first = self.parameters[0] if self.parameters else None
+        return (
+            TypeAdapter(first.annotation) if first and first.annotation is not first.empty else None
+        )
+
+    def argument(self, values: JsonObject, task: Task) -> Any:
+        if not (task.sent and self._sent_type):
+            return super().argument(values, task)
+        value = task.value
+        if self.parameters[0].annotation is self.schema.model and isinstance(value, dict):
+            value = {name: values[name] for name in self.schema.fields if name in values} | value
+        try:
+            return revive(self._sent_type, value)
+        except ValidationError as error:
+            raise GraphError(
+                f"The value sent to {self.name!r} does not fit its parameter. {explain(error)}"
+            ) from None
+
+    async def work(self, values: JsonObject, task: Task, runtime: Runtime) -> Writes:
+        if self.function is None:
+            return []
+        runtime.announce({})
+
+        def arguments() -> tuple[list[Any], JsonObject]:
+            rest = self.parameters[1:]
+            context = {each.name: Context(runtime) for each in rest if takes_context(each, rest)}
+            return [self.argument(values, task)], context
+
+        update = await call_within(self.timeout, runtime, self.function, arguments)
+        return [self.schema.check_update(update, f"Node {self.name!r}")]
+
+
+def takes_context(parameter: inspect.Parameter, rest: list[inspect.Parameter]) -> bool:
+    if parameter.annotation in (Context, Context | None) or parameter.name == "ctx":
+        return True
+    is_bare = parameter.annotation is parameter.default is parameter.empty
+    return is_bare and parameter is rest[0] and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+
+
+@dataclass(kw_only=True)
+class SubgraphNode(GraphNode):
+    kind = "subgraph"
+
+    graph: Graph
+    input: Callable[[Any], Any] | None = None
+    output: Callable[[Any], Any] | None = None
+
+    @property
+    def subgraph(self) -> Graph:
+        return self.graph
+
+    async def work(self, values: JsonObject, task: Task, runtime: Runtime) -> Writes:
+        runtime.announce({})
+        final = await runtime.subgraph(
+            self.graph,
+            lambda: self.graph.opening({}, self._given(values, task)),
+            shares_state=not (task.sent or self.input),
+        )
+        if final.get(REFUSED):
+            return [{REFUSED: True}]
+        return await runtime.in_thread(lambda: self._writes(final))
+
+    def _given(self, values: JsonObject, task: Task) -> Any:
+        if self.input:
+            return self.graph.as_input(self.input(self.argument(values, task)))
+        shared = {n: values[n] for n in json_names(self.graph.input_model) if n in values}
+        return shared | (self.graph.as_input(task.value) if task.sent else {})
+
+    def _writes(self, final: JsonObject) -> Writes:
+        author = f"Subgraph {self.name!r}"
+        if self.output:
+            return [self.schema.check_update(self.output(self.graph.schema.typed(final)), author)]
+        shared = set(self.graph.output_fields) & self.schema.fields.keys()
+        latest, operands = {}, []
+        for name, operand in final[CHANGES]:
+            if name not in shared:
+                continue
+            if self.schema.fields[name].reducer and self.graph.schema.fields[name].reducer:
+                operands.append({name: operand})
+            else:
+                latest[name] = final[name]
+        return [self.schema.check_update(update, author) for update in [*operands, latest]]

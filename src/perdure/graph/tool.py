@@ -1,0 +1,242 @@
+"""Tools: functions that a model may call, described by their signatures and docstrings."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, overload
+
+import docstring_parser
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+
+from perdure.errors import GraphError, InvalidInput
+from perdure.graph.context import Context
+from perdure.graph.language import ToolSpec
+from perdure.graph.nodes import call_within
+from perdure.graph.questions import Audience, Duration, seconds
+from perdure.graph.runtime import Runtime, StepError
+from perdure.graph.state import REFUSED
+from perdure.graph.typed import adapter_for, annotated_parameters, revive
+from perdure.values import JsonObject, explain
+
+if TYPE_CHECKING:
+    from perdure.graph.graph import Graph
+
+_PROVIDER_SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class ToolOptions(TypedDict, total=False):
+    confirm: bool | Callable[..., bool]  # ask a person first: always, or by the arguments
+    users: Sequence[str]  # with `roles` and `expires`: who may answer, and until when
+    roles: Sequence[str]
+    expires: Duration | None
+    once: bool  # if it is cut off, ask a person rather than run it again
+    retries: int
+    timeout: Duration | None
+    rate_limit: float | None  # calls a second, across all workers
+    task_queue: str | None
+    aliases: Sequence[str]
+
+
+class Arguments(dict[str, Any]):
+    """A call's arguments, by key or by attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+@dataclass
+class Policy:
+    confirm: bool | Callable[..., bool] = False
+    users: Sequence[str] = ()
+    roles: Sequence[str] = ()
+    expires: Duration | None = None
+    once: bool = False
+    retries: int = 0
+    timeout: Duration | None = None
+    rate_limit: float | None = None
+    task_queue: str | None = None
+    aliases: Sequence[str] = ()
+    audience: Audience = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.audience = Audience.of(self.users, self.roles, self.expires)
+        if not (isinstance(self.confirm, bool) or callable(self.confirm)):
+            raise GraphError("A tool's confirm= is True, False or a predicate on its arguments.")
+        if self.rate_limit is not None and self.rate_limit <= 0:
+            raise GraphError("A tool's rate_limit= is a number of calls a second, above zero.")
+
+    def needs_confirmation(self, arguments: JsonObject) -> bool:
+        """The predicate takes the arguments it needs by name, or all of them as one object."""
+        if isinstance(self.confirm, bool):
+            return self.confirm
+        parameters = inspect.signature(self.confirm).parameters
+        if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            return bool(self.confirm(**arguments))
+        if parameters.keys() <= arguments.keys():
+            return bool(self.confirm(**{name: arguments[name] for name in parameters}))
+        return bool(self.confirm(Arguments(arguments)))
+
+
+class Toolset(ABC):
+    """One or more tools under one policy. It is one node of its agent."""
+
+    subgraph: Graph | None = None
+
+    def __init__(self, name: str, **options: Unpack[ToolOptions]) -> None:
+        if not _PROVIDER_SAFE_NAME.fullmatch(name):
+            raise GraphError(
+                f"{name!r} cannot name a tool. Use up to 64 ASCII letters, digits, '_' and '-'."
+            )
+        self.name = name
+        self.policy = Policy(**options)
+
+    @abstractmethod
+    async def tools(self) -> Sequence[Tool]:
+        """Asked before each model call and each tool call, on the event loop of user code."""
+
+
+class Tool(Toolset):
+    spec: ToolSpec
+
+    async def tools(self) -> Sequence[Tool]:
+        return [self]
+
+    @abstractmethod
+    def parse(self, arguments: JsonObject) -> JsonObject:
+        """The arguments as `execute` takes them. Raises InvalidInput."""
+
+    @abstractmethod
+    async def execute(self, arguments: JsonObject, runtime: Runtime) -> Any: ...
+
+
+class FunctionTool(Tool):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str | None = None,
+        description: str | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        super().__init__(name or function.__name__, **options)
+        self.function = function
+        doc = docstring_parser.parse(inspect.getdoc(function) or "")
+        notes = {each.arg_name: each.description for each in doc.params}
+        parameters = annotated_parameters(function)
+        self._contexts = [each.name for each in parameters if _is_context(each)]
+        self._names = [each.name for each in parameters if not _is_context(each)]
+        # Numbered fields with aliases, since a parameter may be called `schema`, `json` or `_id`.
+        fields: JsonObject = {
+            f"p{number}": self._field(each, notes.get(each.name))
+            for number, each in enumerate(each for each in parameters if not _is_context(each))
+        }
+        try:
+            self._model = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+            schema = self._model.model_json_schema()
+        except PydanticUserError as error:
+            raise GraphError(
+                f"Tool {self.name!r} has a parameter that JSON cannot carry: "
+                + str(error).splitlines()[0]
+            ) from None
+        self.spec = ToolSpec(self.name, description or (doc.description or "").strip(), schema)
+
+    def _field(self, parameter: inspect.Parameter, note: str | None) -> tuple[Any, Any]:
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise GraphError(
+                f"Tool {self.name!r}: a model cannot fill {parameter}. Use named parameters."
+            )
+        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+        described: JsonObject = {"description": note} if note else {}
+        default = ... if parameter.default is parameter.empty else parameter.default
+        return Annotated[annotation, Field(alias=parameter.name, **described)], default
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the plain function, as in a unit test."""
+        return self.function(*args, **kwargs)
+
+    def parse(self, arguments: JsonObject) -> JsonObject:
+        if unknown := arguments.keys() - set(self._names):
+            raise InvalidInput(f"{min(unknown)}: there is no such argument")
+        try:
+            parsed = revive(adapter_for(self._model), arguments)
+        except ValidationError as error:
+            raise InvalidInput(explain(error)) from None
+        return {name: value for name, (_, value) in zip(self._names, parsed, strict=True)}
+
+    async def execute(self, arguments: JsonObject, runtime: Runtime) -> Any:
+        named = arguments | {name: Context(runtime) for name in self._contexts}
+        timeout = seconds(self.policy.timeout)
+        return await call_within(timeout, runtime, self.function, lambda: ([], named))
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    if parameter.annotation is parameter.empty:
+        return parameter.name == "ctx"
+    return parameter.annotation in (Context, Context | None)
+
+
+class GraphTool(Tool):
+    """A graph or an agent as a tool. It runs as a subgraph, so its own steps are durable too."""
+
+    subgraph: Graph
+
+    def __init__(
+        self,
+        graph: Graph,
+        name: str | None = None,
+        description: str | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        super().__init__(name or graph.name, **options)
+        self.subgraph = graph
+        about = description or graph.description or f"Hand a task to {graph.name}."
+        self.spec = ToolSpec(self.name, about, graph.input_model.model_json_schema())
+
+    def parse(self, arguments: JsonObject) -> JsonObject:
+        self.subgraph.opening({}, arguments)
+        return arguments
+
+    async def execute(self, arguments: JsonObject, runtime: Runtime) -> Any:
+        graph = self.subgraph
+        final = await runtime.subgraph(
+            graph, lambda: graph.opening({}, arguments), shares_state=False
+        )
+        if final.get(REFUSED):
+            raise StepError("A person refused a step of it, so it did not finish.")
+        output = {name: final.get(name) for name in graph.output_fields}
+        return output["answer"] if list(output) == ["answer"] else output
+
+
+@overload
+def tool(
+    function: Callable[..., Any] | Graph,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> Tool: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
+) -> Callable[[Callable[..., Any]], FunctionTool]: ...
+def tool(
+    function: Callable[..., Any] | Graph | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> Tool | Callable[[Callable[..., Any]], FunctionTool]:
+    """Makes a function, a graph or an agent a tool. See `ToolOptions`."""
+    if function is None:
+        return lambda function: FunctionTool(function, name, description, **options)
+    if callable(function):
+        return FunctionTool(function, name, description, **options)
+    return GraphTool(function, name, description, **options)

@@ -1,0 +1,166 @@
+"""One tool call: validate, ask if need be, run, and give the model exactly one result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from perdure.errors import InvalidInput, PerdureError
+from perdure.graph.nodes import Node, TimedOut, Writes
+from perdure.graph.plan import Task
+from perdure.graph.questions import Question
+from perdure.graph.runtime import Runtime, StepError
+from perdure.graph.tool import Tool, Toolset
+from perdure.graph.transcript import last_turn, tool_message
+from perdure.records import Answer
+from perdure.values import JsonObject, checked, clip, pack
+
+if TYPE_CHECKING:
+    from perdure.graph.graph import Graph
+
+_GATE = "gate"
+_MAX_SHOWN_ARGUMENT_BYTES = 16 * 1024
+
+
+def _call_of(values: JsonObject, task: Task) -> JsonObject:
+    """A task holds only the call's position: its arguments are in the transcript already."""
+    transcript = values["transcript"]
+    call: JsonObject = transcript[last_turn(transcript)]["calls"][task.value]
+    return call
+
+
+def _shown(arguments: JsonObject | str) -> JsonObject:
+    fits = len(pack(arguments)) <= _MAX_SHOWN_ARGUMENT_BYTES
+    return {"arguments": arguments} if fits else {"truncated": True}
+
+
+def _result(call: JsonObject, content: Any, error: bool = False, note: str | None = None) -> Writes:
+    return [{"transcript": [tool_message(call, content, error) | ({"note": note} if note else {})]}]
+
+
+def _describe(error: Exception) -> str:
+    known = isinstance(error, StepError | PerdureError)
+    return clip(str(error) if known else f"{type(error).__name__}: {error}", 10_000)
+
+
+def _who(answer: Answer) -> str:
+    return f"A person ({answer.by})" if answer.by else "A person"
+
+
+def _edit_note(approval: Answer | None) -> str | None:
+    if approval is None or approval.arguments is None:
+        return None
+    edited = pack(approval.arguments).decode(errors="replace")
+    return f"{_who(approval)} changed the arguments before it ran, to: {edited}"
+
+
+@dataclass(kw_only=True)
+class ToolNode(Node):
+    kind = "tool"
+
+    toolset: Toolset
+
+    @property
+    def subgraph(self) -> Graph | None:
+        return self.toolset.subgraph
+
+    @property
+    def asks_first(self) -> bool:
+        return self.toolset.policy.confirm is not False
+
+    def introduce(self, values: JsonObject, task: Task) -> JsonObject:
+        return _shown(_call_of(values, task)["arguments"])
+
+    def absorb(self, error: Exception, values: JsonObject, task: Task, runtime: Runtime) -> Writes:
+        note = _edit_note(runtime.answers.get(_GATE))
+        return _result(_call_of(values, task), _describe(error), error=True, note=note)
+
+    async def run(self, values: JsonObject, task: Task, runtime: Runtime) -> Writes:
+        call = _call_of(values, task)
+        tool = await self._tool(call["name"], runtime)
+        arguments = call["arguments"]
+        parsed = self._parse(tool, arguments)
+        approval = runtime.answers.get(_GATE)
+        if approval is None and await self._needs_confirmation(tool, parsed, runtime):
+            question = self._question(tool, "confirm", f"Run {tool.name}?", arguments)
+            approval = await runtime.ask(_GATE, question)
+        if approval is not None:
+            if approval.expired:
+                raise StepError("Nobody approved this call before it expired. It did not run.")
+            if not approval:
+                reason = f" Their feedback: {approval.feedback}" if approval.feedback else ""
+                raise StepError(f"{_who(approval)} refused this call. It did not run.{reason}")
+            if approval.arguments is not None:
+                arguments, parsed = approval.arguments, self._parse(tool, approval.arguments)
+
+        # A subgraph needs no such guard: each of its own steps has one.
+        once = (tool.policy.once or approval is not None) and tool.subgraph is None
+        while True:
+            if runtime.in_doubt and (settled := await self._settle(tool, call, arguments, runtime)):
+                return settled
+            if tool.policy.rate_limit:
+                await runtime.wait_turn(self.name, tool.policy.rate_limit)
+            runtime.announce(_shown(arguments))
+            if once:
+                await runtime.put_in_doubt()
+            try:
+                content = await tool.execute(parsed, runtime)
+                break
+            except TimedOut:
+                if not once:
+                    raise
+        try:
+            content = checked(content, "its result")
+        except PerdureError as error:
+            raise StepError(f"The tool ran, but {error}") from None
+        return _result(call, content, note=_edit_note(approval))
+
+    async def _tool(self, name: str, runtime: Runtime) -> Tool:
+        if isinstance(self.toolset, Tool):
+            return self.toolset
+        for tool in await runtime.in_user_loop(self.toolset.tools):
+            if tool.name == name:
+                return tool
+        raise StepError(f"The tool {name!r} no longer exists.")
+
+    def _parse(self, tool: Tool, arguments: JsonObject | str) -> JsonObject:
+        if not isinstance(arguments, dict):
+            raise StepError("Invalid arguments: they must be one JSON object.")
+        try:
+            return tool.parse(arguments)
+        except InvalidInput as error:
+            raise StepError(f"Invalid arguments. {error}") from None
+
+    async def _needs_confirmation(self, tool: Tool, parsed: JsonObject, runtime: Runtime) -> bool:
+        if isinstance(tool.policy.confirm, bool):
+            return tool.policy.confirm
+        return await runtime.in_thread(lambda: tool.policy.needs_confirmation(parsed))
+
+    def _question(self, tool: Tool, kind: Any, prompt: str, arguments: JsonObject) -> Question:
+        return Question(
+            kind=kind,
+            prompt=prompt,
+            tool=tool.name,
+            arguments=arguments,
+            schema=tool.spec.parameters,
+            details={"description": tool.spec.description} if tool.spec.description else {},
+            **dict(tool.policy.audience),
+        )
+
+    async def _settle(
+        self, tool: Tool, call: JsonObject, arguments: JsonObject, runtime: Runtime
+    ) -> Writes | None:
+        """Asks what became of a call that was cut off. None means: run it again."""
+        prompt = f"{tool.name} was cut off, and may or may not have taken effect. Run it again?"
+        question = self._question(tool, "outcome_unknown", prompt, arguments)
+        question.expires = None  # no default would be safe
+        answer = await runtime.ask(f"doubt-{runtime.in_doubt}", question)
+        if not answer:
+            raise StepError(
+                f"This call was cut off, and may have taken effect. {_who(answer)} marked it as "
+                f"failed. {answer.feedback}".strip()
+            )
+        if answer.data is None:
+            return None
+        note = f"This call was cut off. {_who(answer)} looked into it and supplied the result."
+        return _result(call, answer.data, note=note)

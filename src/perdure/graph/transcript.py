@@ -1,0 +1,58 @@
+"""An agent's conversation, as plain JSON.
+
+{"role": "user", "text"}
+{"role": "assistant", "text", "calls": [{"id", "name", "arguments"}], "provider"?}
+{"role": "tool", "call_id", "name", "content", "error", "note"?}
+
+`provider` is whatever the model's provider needs sent back, such as signed reasoning.
+"""
+
+from typing import Any
+
+from perdure.values import JsonObject, pack
+
+Message = JsonObject
+
+_BYTES_PER_TOKEN = 3  # errs towards too many tokens for English, and is close for Chinese
+
+
+def user_message(text: str) -> Message:
+    return {"role": "user", "text": text}
+
+
+def assistant_message(text: str, calls: list[JsonObject] | None = None) -> Message:
+    return {"role": "assistant", "text": text, "calls": calls or []}
+
+
+def tool_message(call: JsonObject, content: Any, error: bool = False) -> Message:
+    named = {"role": "tool", "call_id": call["id"], "name": call["name"]}
+    return named | {"content": content, "error": error}
+
+
+def last_turn(transcript: list[Message]) -> int:
+    """Where the latest assistant message is, or -1."""
+    positions = range(len(transcript) - 1, -1, -1)
+    return next((at for at in positions if transcript[at]["role"] == "assistant"), -1)
+
+
+def unanswered_calls(transcript: list[Message]) -> list[JsonObject]:
+    at = last_turn(transcript)
+    if at < 0:
+        return []
+    answered = {message.get("call_id") for message in transcript[at + 1 :]}
+    return [call for call in transcript[at]["calls"] if call["id"] not in answered]
+
+
+def closing_results(transcript: list[Message], finished: list[Message]) -> list[Message]:
+    """One result for each call that a run left open when it was canceled or failed."""
+    results = {message.get("call_id"): message for message in finished}
+    cut_short = "The run ended before this call had a result. It may or may not have taken effect."
+    return [
+        results.get(call["id"]) or tool_message(call, cut_short, error=True)
+        for call in unanswered_calls(transcript)
+    ]
+
+
+def estimate_tokens(messages: list[Message]) -> int:
+    sizes = (len(pack(message | {"provider": None})) for message in messages)
+    return sum(sizes) // _BYTES_PER_TOKEN

@@ -1,0 +1,149 @@
+"""Refusing a bad graph when it is loaded, rather than halfway through a run."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from perdure.graph.agent import Agent
+from perdure.graph.describe import edges_of
+from perdure.graph.graph import Graph
+from perdure.graph.nodes import FunctionNode, GraphNode, SubgraphNode, takes_context
+from perdure.graph.plan import END, START
+from perdure.graph.questions import Confirm
+from perdure.graph.state import json_names
+
+
+def validate(graph: Graph) -> None:
+    checks = (_models, _storable, _edges, _paths, _aliases, _nodes)
+    for check in () if isinstance(graph, Agent) else checks:
+        for problem in check(graph):
+            raise graph.error(problem)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def _models(graph: Graph) -> Iterator[str]:
+    state = graph.schema
+    for role, model in (("input", graph.input_model), ("output", graph.output_model)):
+        for name in set(json_names(model)) - state.fields.keys():
+            yield f"its {role} has the field {name!r}. Add it to {state.model.__name__} too."
+    for name, field in state.fields.items():
+        if field.info.is_required() and name not in json_names(graph.input_model):
+            yield f"the input cannot fill the state field {name!r}. Give it a default."
+
+
+def _storable(graph: Graph) -> Iterator[str]:
+    """State is written out and read back between steps, so nothing may be lost on the way."""
+    model = graph.schema.model
+    written = _objects(model, model.model_json_schema(mode="serialization"))
+    for name, properties in _objects(model, graph.schema.json_schema).items():
+        for field, schema in properties.items():
+            if field not in written.get(name, properties) or "'writeOnly': True" in repr(schema):
+                yield (
+                    f"{name}.{field} would not survive being stored. Use one alias for reading and "
+                    "writing, no exclude=, and keep secrets out of the state."
+                )
+
+
+def _objects(model: type[BaseModel], schema: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    named = {model.__name__: schema} | schema.get("$defs", {})
+    return {name: each.get("properties", {}) for name, each in named.items()}
+
+
+def _edges(graph: Graph) -> Iterator[str]:
+    for edge in edges_of(graph):
+        if edge.source == END or edge.target == START:
+            yield f"the edge {edge.source!r} -> {edge.target!r} runs backwards. Swap its ends."
+        for name in {edge.source, edge.target} - {START, END} - graph.nodes.keys():
+            yield (
+                f"the edge {edge.source!r} -> {edge.target!r} names the unknown node {name!r}. "
+                f"Add it with add_node.{suggestion(name, graph.nodes)}"
+            )
+    for source, routers in graph.routers.items():
+        if not all(callable(router.function) for router in routers):
+            yield f"the router after {source!r} must be a function of the state."
+
+
+def _paths(graph: Graph) -> Iterator[str]:
+    following: dict[str, set[str]] = {}
+    for edge in edges_of(graph):
+        following.setdefault(edge.source, set()).add(edge.target)
+    if START not in following:
+        first = next(iter(graph.nodes), "first")
+        yield f"nothing follows START. Add add_edge(START, {first!r})."
+    reached, frontier = set(), {START}
+    while frontier:
+        reached |= frontier
+        frontier = {target for name in frontier for target in following.get(name, ())} - reached
+    for name in graph.nodes:
+        if name not in reached:
+            yield f"no path leads from START to node {name!r}. Add an edge to it, or remove it."
+    for name in graph.nodes:
+        if name not in following:
+            yield f"no edge leaves node {name!r}. If it is the last, add add_edge({name!r}, END)."
+
+
+def _aliases(graph: Graph) -> Iterator[str]:
+    taken = set(graph.nodes)
+    for node in graph.nodes.values():
+        for alias in node.aliases:
+            if alias in taken:
+                yield f"the alias {alias!r} of node {node.name!r} names another node. Remove it."
+            taken.add(alias)
+
+
+def _nodes(graph: Graph) -> Iterator[str]:
+    for node in graph.nodes.values():
+        if node.retries < 0 or (node.timeout is not None and node.timeout <= 0):
+            yield f"node {node.name!r} needs retries of 0 or more, and a timeout above 0."
+        if isinstance(node, GraphNode) and node.confirm is not None:
+            yield from _confirm(graph, node)
+        if isinstance(node, FunctionNode):
+            yield from _function(node)
+        if isinstance(node, SubgraphNode):
+            yield from _subgraph(graph, node)
+
+
+def _confirm(graph: Graph, node: GraphNode) -> Iterator[str]:
+    if not isinstance(node.confirm, Confirm):
+        yield f'node {node.name!r} needs confirm=Confirm("the question").'
+        return
+    for name in (node.confirm.approved, node.confirm.feedback):
+        if name and graph.schema.field(name) is None:
+            yield (
+                f"the Confirm of node {node.name!r} writes to {name!r}. Add that field to "
+                f"{graph.schema.model.__name__}.{suggestion(name, graph.schema.fields)}"
+            )
+
+
+def _function(node: FunctionNode) -> Iterator[str]:
+    if node.function is None:
+        if node.confirm is None:
+            yield f"node {node.name!r} does nothing. Give it a function, a graph or confirm=."
+        return
+    fix = f"node {node.name!r} must be a function of (state) or (state, ctx)"
+    if not callable(node.function) or not node.parameters:
+        yield f"{fix}."
+    rest = node.parameters[1:]
+    for each in rest:
+        optional = each.default is not each.empty or each.kind.name.startswith("VAR")
+        if not (optional or takes_context(each, rest)):
+            yield f"{fix}, but it also needs {each.name!r}."
+
+
+def _subgraph(graph: Graph, node: SubgraphNode) -> Iterator[str]:
+    may_be_sent_to = any(edge.conditional and edge.target == node.name for edge in edges_of(graph))
+    if node.input or may_be_sent_to:
+        return
+    model = node.graph.input_model
+    for name, info in zip(json_names(model), model.model_fields.values(), strict=True):
+        if info.is_required() and name not in graph.schema.fields:
+            yield (
+                f"subgraph {node.name!r} needs the field {name!r}. "
+                "Add it to the state, or map it with input=."
+            )

@@ -1,0 +1,244 @@
+"""What Perdure tells its callers. The Python client, the CLI and the HTTP API share these."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
+
+from perdure.values import JsonObject
+
+Status = Literal[
+    "queued", "running", "waiting", "paused", "completed", "rejected", "failed", "canceled"
+]
+ENDED: frozenset[Status] = frozenset({"completed", "rejected", "failed", "canceled"})
+RequestKind = Literal["confirm", "form", "permission", "outcome_unknown"]
+RequestStatus = Literal["open", "answered", "expired", "withdrawn"]
+OnBusy = Literal["queue", "reject", "interrupt"]
+Recovery = Literal["auto", "manual"]
+EventType = Literal[
+    "status",  # status; error when it ended badly; reason when it paused by itself
+    "node_started",  # attempt
+    "node_finished",  # update: what the node wrote (or truncated: true, if over 256 KB)
+    "tool_started",  # attempt, arguments (or truncated: true)
+    "tool_finished",  # result, error: true if the result reports one (or truncated: true)
+    "step_failed",  # error; retry_in (seconds) if it will be tried again
+    "token",  # stream, text: a piece of streamed text
+    "reset",  # stream: drop that stream's text, it starts again
+    "artifact",  # id, name, and either data, or file (base64) with media_type
+    "usage",  # model, input_tokens, output_tokens
+    "request_opened",  # request_id, kind, prompt
+    "request_closed",  # request_id, status; approved and by when answered
+    "message",  # text, by: sent to the running agent
+    "state_edited",  # fields, by
+    "signal_refused",  # signal, code, reason
+]
+
+Item = TypeVar("Item")
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None = None
+
+
+class Failure(BaseModel):
+    code: str
+    message: str
+    node: str | None = None
+
+
+class Usage(BaseModel):
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Reply(BaseModel):
+    """What a person says to a request.
+
+    confirm: `approved`, and for a tool call optionally edited `arguments`.
+    form: `data`, or `approved=False` to decline.
+    permission: `approved`.
+    outcome_unknown: `approved=True` runs the call again, `data` stands in for its result,
+    and `approved=False` fails it.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    approved: StrictBool | None = None
+    feedback: str | None = None
+    data: Any = None
+    arguments: JsonObject | None = None
+
+
+class Answer(BaseModel):
+    """The reply that won. It is true when approved, so `if await ctx.confirm(...)` works."""
+
+    approved: bool
+    feedback: str = ""
+    data: Any = None
+    arguments: JsonObject | None = None
+    by: str | None = None
+    at: datetime
+    expired: bool = False
+
+    def __bool__(self) -> bool:
+        return self.approved
+
+
+class Request(BaseModel):
+    """A question to a person."""
+
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+    id: str
+    run_id: str
+    thread_id: str
+    graph: str
+    status: RequestStatus
+    kind: RequestKind
+    prompt: str
+    node: str
+    path: list[str] = Field(description="The subgraph nodes that lead to `node`.")
+    tool: str | None = None
+    arguments: JsonObject | None = Field(None, description="The call's arguments, as shown.")
+    json_schema: JsonObject | None = Field(
+        None, alias="schema", description="Of a form's data, or of a tool's arguments."
+    )
+    details: JsonObject = Field({}, description="What the asker wants shown beside the prompt.")
+    users: list[str] = Field([], description="With `roles`: who may answer. Both empty: the owner.")
+    roles: list[str] = []
+    created_at: datetime
+    expires_at: datetime | None = None
+    answer: Answer | None = None
+
+
+class Origin(BaseModel):
+    kind: Literal["retry", "fork"]
+    run_id: str
+    checkpoint_id: str | None = None
+
+
+class Run(BaseModel):
+    """One execution of a graph. Lists leave out `input`, `output` and `requests`."""
+
+    id: str
+    graph: str
+    thread_id: str
+    workflow_id: str
+    status: Status
+    business_key: str | None = None
+    owner: str | None = None
+    metadata: JsonObject = {}
+    on_busy: OnBusy
+    recovery: Recovery
+    origin: Origin | None = None
+    input: Any = None
+    output: JsonObject | None = None
+    error: Failure | None = None
+    pause_reason: Failure | None = Field(None, description="Why it paused, if nobody asked it to.")
+    requests: list[Request] = Field([], description="The open ones.")
+    usage: Usage
+    last_event_id: int = Field(description="This snapshot reflects the events up to this one.")
+    created_at: datetime
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    updated_at: datetime
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED
+
+
+class NewRun(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    graph: str
+    input: JsonObject = {}
+    thread_id: str | None = None
+    business_key: str | None = None
+    metadata: JsonObject = {}
+    on_busy: OnBusy | None = None
+    recovery: Recovery | None = None
+
+
+class RunFilter(BaseModel):
+    status: Status | None = None
+    graph: str | None = None
+    thread_id: str | None = None
+    business_key: str | None = None
+    cursor: str | None = None
+    limit: int = Field(50, ge=1, le=500)
+
+
+class RequestFilter(BaseModel):
+    status: Literal["open", "closed"] = "open"
+    run_id: str | None = None
+    thread_id: str | None = None
+    answerable: bool = Field(False, description="Only those that the caller may answer.")
+    cursor: str | None = None
+    limit: int = Field(50, ge=1, le=500)
+
+
+class Event(BaseModel):
+    """Ids count from 1 within a run, with no gaps."""
+
+    id: int
+    run_id: str
+    thread_id: str
+    type: EventType
+    at: datetime
+    step: str | None = None
+    node: str | None = None
+    path: list[str] = []
+    data: JsonObject = {}
+
+
+class Checkpoint(BaseModel):
+    id: str
+    parent_id: str | None
+    graph: str
+    path: list[str]
+    nodes: list[str] = Field(description="The nodes whose results it merges.")
+    changed: list[str] = Field(description="The fields that differ from its parent.")
+    next: list[str]
+    created_at: datetime
+    state: JsonObject | None = None
+
+
+class Thread(BaseModel):
+    id: str
+    graph: str = Field(description="Of its latest run.")
+    runs: list[Run] = Field(description="The latest hundred, oldest first.")
+    state: JsonObject
+    messages: list[JsonObject] = Field(description="The conversation, if the graph is an agent.")
+
+
+class NodeInfo(BaseModel):
+    name: str
+    kind: Literal["function", "subgraph", "model", "tool"]
+    confirm: bool = False
+    subgraph: str | None = None
+
+
+class EdgeInfo(BaseModel):
+    source: str
+    target: str
+    conditional: bool = False
+
+
+class GraphInfo(BaseModel):
+    """A graph as workers publish it, so that servers need no user code."""
+
+    name: str
+    description: str
+    is_agent: bool
+    task_queue: str
+    nodes: list[NodeInfo]
+    edges: list[EdgeInfo]
+    input_schema: JsonObject
+    state_schema: JsonObject
+    output_schema: JsonObject
+    text_field: str | None = Field(description="The input field that plain text goes to.")
+    reads_messages: bool
+    on_busy: OnBusy
+    recovery: Recovery

@@ -1,0 +1,57 @@
+"""Settings, read from `PERDURE_*` environment variables."""
+
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from pydantic import PositiveFloat, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from perdure.devstack import default_home
+from perdure.errors import SetupError
+
+DEFAULT_TASK_QUEUE = "perdure"
+
+
+class FromEnvironment(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="PERDURE_", env_ignore_empty=True, str_strip_whitespace=True
+    )
+
+    @classmethod
+    def load(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = "_".join(["PERDURE", *map(str, first["loc"][:1])]).upper()
+            raise SetupError(f"{name}: {first['msg']}. Correct or unset it.") from None
+
+
+class Settings(FromEnvironment):
+    home: Path | None = None
+    database_url: str | None = None
+    database_connections: PositiveInt = 10
+    task_queue: str = DEFAULT_TASK_QUEUE
+    model: str | None = None
+    url: str | None = None
+    token: str | None = None
+    # How long a worker that is connected but silent (frozen, or holding the GIL) keeps its steps.
+    frozen_worker_seconds: PositiveFloat = 30
+
+    @property
+    def stack_home(self) -> Path:
+        return (self.home or default_home()).expanduser()
+
+
+class Limits(FromEnvironment):
+    max_value_bytes: PositiveInt = 32 * 1024 * 1024
+    max_depth: PositiveInt = 64
+    max_branches: PositiveInt = 10_000
+    max_rounds: PositiveInt = 10_000
+    max_turns: PositiveInt = 500
+
+
+@cache
+def limits() -> Limits:
+    return Limits.load()

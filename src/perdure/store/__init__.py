@@ -1,0 +1,1 @@
+"""PostgreSQL. Each module holds the SQL for one noun, as functions over a connection."""

@@ -1,0 +1,141 @@
+"""The connection pool, and the one place where an outage becomes `Unavailable`."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+
+import asyncpg
+
+from perdure.errors import SetupError, Unavailable
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[Any] | asyncpg.pool.PoolConnectionProxy[Any]
+else:
+    Connection = asyncpg.Connection
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+log = logging.getLogger("perdure.store")
+
+_CONNECT_SECONDS = 3
+_STATEMENT_SECONDS = 60
+OUTAGES = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.ReadOnlySQLTransactionError,  # a primary that has just become a standby
+)
+
+
+@contextmanager
+def _outages_as_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except OUTAGES as error:
+        cause = str(error) or type(error).__name__
+        raise Unavailable(f"PostgreSQL is not answering ({cause}). Check that it is up.") from error
+
+
+async def _leave_session_as_it_is(connection: Any) -> None:
+    """Pooled connections hold no session state, so asyncpg's reset would waste a round trip."""
+
+
+async def outlasting_outages(attempt: Callable[[], Awaitable[T]]) -> T:
+    delay = 0.05
+    while True:
+        try:
+            return await attempt()
+        except Unavailable as error:
+            log.warning("%s Trying again.", error)
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, 1)
+
+
+class Database:
+    def __init__(self, url: str, pool: asyncpg.Pool[Any]) -> None:
+        self._url = url
+        self._pool = pool
+
+    @classmethod
+    async def open(cls, url: str, connections: int = 10) -> Database:
+        with _outages_as_unavailable():
+            try:
+                pool = await asyncpg.create_pool(
+                    url,
+                    min_size=1,
+                    max_size=connections,
+                    timeout=_CONNECT_SECONDS,
+                    command_timeout=_STATEMENT_SECONDS,
+                    reset=_leave_session_as_it_is,
+                )
+            except (
+                ValueError,
+                asyncpg.InvalidAuthorizationSpecificationError,
+                asyncpg.InvalidCatalogNameError,
+            ) as error:
+                raise SetupError(f"PERDURE_DATABASE_URL does not work: {error}") from None
+        return cls(url, pool)
+
+    def close(self) -> None:
+        self._pool.terminate()
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        with _outages_as_unavailable():
+            async with self._pool.acquire() as connection:
+                yield connection
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Connection]:
+        async with self.connection() as connection, connection.transaction():
+            # A process frozen in here would otherwise hold its run's lock for as long as it sleeps.
+            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '15s'")
+            yield connection
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Connection]:
+        """For several reads that must agree with each other."""
+        async with (
+            self.connection() as connection,
+            connection.transaction(isolation="repeatable_read", readonly=True),
+        ):
+            yield connection
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[asyncpg.Connection[Any]]:
+        """A connection outside the pool, for LISTEN and for session locks."""
+        with _outages_as_unavailable():
+            connection = await asyncpg.connect(
+                self._url, timeout=_CONNECT_SECONDS, command_timeout=10
+            )
+            try:
+                yield connection
+            finally:
+                connection.terminate()
+
+    async def run(
+        self,
+        query: Callable[Concatenate[Connection, P], Awaitable[T]],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        async with self.connection() as connection:
+            return await query(connection, *args, **kwargs)
+
+    async def insist(
+        self,
+        query: Callable[Concatenate[Connection, P], Awaitable[T]],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Like `run`, but waits out an outage. The query must be safe to repeat."""
+        return await outlasting_outages(lambda: self.run(query, *args, **kwargs))

@@ -1,0 +1,48 @@
+"""Messages sent to a running agent, until a model has read them."""
+
+from perdure.store.database import Connection
+from perdure.store.runs import RunFacts
+from perdure.values import pack, unpack
+
+
+async def add(connection: Connection, run_id: str, text: str) -> None:
+    await connection.execute(
+        """INSERT INTO perdure.messages (thread_id, run_seq, text)
+        SELECT thread_id, seq, $2 FROM perdure.runs WHERE id = $1""",
+        *(run_id, pack(text)),
+    )
+
+
+async def take(connection: Connection, run: RunFacts, scope: str, step_key: str) -> dict[int, str]:
+    """Reserves the unread messages for one step, whose commit then deletes them."""
+    rows = await connection.fetch(
+        """UPDATE perdure.messages SET step = $3
+        WHERE thread_id = $1 AND run_seq <= $2 AND (step IS NULL OR step = $3)
+            AND (SELECT reads_messages FROM perdure.scopes WHERE id = $4)
+        RETURNING id, text""",
+        *(run.thread_id, run.seq, step_key, scope),
+    )
+    return {row["id"]: unpack(row["text"]) for row in sorted(rows, key=lambda row: row["id"])}
+
+
+async def unread(connection: Connection, thread_id: str, up_to_seq: int) -> dict[int, str]:
+    rows = await connection.fetch(
+        """SELECT id, text FROM perdure.messages
+        WHERE thread_id = $1 AND run_seq <= $2 AND step IS NULL ORDER BY id""",
+        *(thread_id, up_to_seq),
+    )
+    return {row["id"]: unpack(row["text"]) for row in rows}
+
+
+async def waiting_for(connection: Connection, run_id: str) -> bool:
+    return bool(
+        await connection.fetchval(
+            """SELECT true FROM perdure.runs r JOIN perdure.messages m USING (thread_id)
+            WHERE r.id = $1 AND m.run_seq <= r.seq AND m.step IS NULL LIMIT 1""",
+            run_id,
+        )
+    )
+
+
+async def delete(connection: Connection, ids: list[int]) -> None:
+    await connection.execute("DELETE FROM perdure.messages WHERE id = ANY ($1)", ids)

@@ -1,0 +1,146 @@
+-- A step costs two round trips: claim_step and commit_step.
+-- Whatever changes a run locks its row in perdure.runs first, so there are no deadlocks.
+
+CREATE TYPE perdure.new_event AS (type text, at timestamptz, step text, body bytea);
+
+CREATE TYPE perdure.new_checkpoint AS (
+    id text, parent text, merged_round text, change bytea, snapshot bytea, round text, plan bytea
+);
+
+-- The run's row lock numbers the events, so they commit in order and without gaps.
+CREATE FUNCTION perdure.append_events(
+    p_run text, p_events perdure.new_event[], p_input bigint, p_output bigint
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    v_before bigint;
+BEGIN
+    UPDATE perdure.runs
+    SET last_event = last_event + cardinality(p_events), updated_at = now(),
+        input_tokens = input_tokens + p_input, output_tokens = output_tokens + p_output
+    WHERE id = p_run RETURNING last_event - cardinality(p_events) INTO v_before;
+    IF FOUND THEN
+        INSERT INTO perdure.events
+        SELECT p_run, v_before + e.n, e.type, e.at, e.step, e.body
+        FROM unnest(p_events) WITH ORDINALITY AS e (type, at, step, body, n);
+        PERFORM pg_notify('perdure_events', p_run);
+    END IF;
+END $$;
+
+-- Moves a scope to a new checkpoint, unless another got there first.
+CREATE FUNCTION perdure.advance_scope(p_scope text, c perdure.new_checkpoint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    v_run text;
+BEGIN
+    UPDATE perdure.scopes SET head = c.id, round = c.round
+    WHERE id = p_scope AND head = c.parent AND open RETURNING run_id INTO v_run;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    INSERT INTO perdure.checkpoints
+        (id, run_id, scope, parent, merged_round, change, snapshot, round, plan)
+    VALUES (c.id, v_run, p_scope, c.parent, c.merged_round, c.change, c.snapshot, c.round, c.plan);
+    RETURN true;
+END $$;
+
+-- A killed worker loses its advisory lock at once. One that is silent but still connected gets
+-- longer, and all get a moment to reconnect after PostgreSQL itself restarts.
+CREATE FUNCTION perdure.worker_is_alive(p_worker bigint, p_patience interval)
+RETURNS boolean LANGUAGE sql AS $$
+    SELECT EXISTS (
+        SELECT FROM perdure.workers w WHERE w.id = p_worker AND (
+            greatest(w.seen_at, pg_postmaster_start_time() + interval '5 s') > now() - interval '3 s'
+            OR w.seen_at > now() - p_patience AND NOT pg_try_advisory_xact_lock_shared(w.id)
+        )
+    )
+$$;
+
+CREATE FUNCTION perdure.claim_step(
+    p_run text, p_thread text, p_scope text, p_round text, p_position int,
+    p_worker bigint, p_claim text, p_patience interval, p_max_crashes int,
+    OUT verdict text, OUT head text, OUT has_messages boolean, OUT step perdure.steps
+) LANGUAGE plpgsql AS $$
+DECLARE
+    v_scope perdure.scopes;
+BEGIN
+    SELECT * INTO v_scope FROM perdure.scopes WHERE id = p_scope AND run_id = p_run AND open;
+    head := v_scope.head;
+    IF v_scope.round IS DISTINCT FROM p_round THEN
+        verdict := CASE WHEN head IS NULL THEN 'closed' ELSE 'moved' END;
+        RETURN;
+    END IF;
+    verdict := 'claimed';
+    has_messages := EXISTS (SELECT FROM perdure.messages WHERE thread_id = p_thread);
+    INSERT INTO perdure.steps (round, position, run_id, worker, claim)
+    VALUES (p_round, p_position, p_run, p_worker, p_claim)
+    ON CONFLICT DO NOTHING RETURNING * INTO step;
+    IF FOUND THEN
+        RETURN;
+    END IF;
+
+    SELECT * INTO step FROM perdure.steps WHERE round = p_round AND position = p_position FOR UPDATE;
+    IF step.writes IS NOT NULL THEN
+        verdict := 'finished';
+        step.writes := NULL;
+        RETURN;
+    END IF;
+    IF step.worker IS NOT NULL THEN
+        IF step.claim = p_claim THEN  -- our own claim, whose reply was lost
+            RETURN;
+        ELSIF perdure.worker_is_alive(step.worker, p_patience) THEN
+            verdict := 'busy';
+            RETURN;
+        END IF;
+        step.crashes := step.crashes + 1;
+        step.cuts := step.cuts + 1;
+    END IF;
+    IF step.run_id <> p_run THEN  -- a retry of the run starts the counts afresh
+        step.crashes := 0;
+        step.failures := 0;
+        step.cuts := 0;
+    END IF;
+    IF step.crashes > p_max_crashes THEN
+        verdict := 'suspect';
+        RETURN;
+    END IF;
+    UPDATE perdure.steps
+    SET run_id = p_run, worker = p_worker, claim = p_claim, batch = 0, starts = starts + 1,
+        failures = step.failures, cuts = step.cuts, crashes = step.crashes
+    WHERE round = p_round AND position = p_position RETURNING * INTO step;
+END $$;
+
+-- Commits a step's result, its events and, if it is alone in its round, the next checkpoint.
+-- With p_next_worker it also claims the next round's step, for a chain of inline nodes.
+-- Returns lost, finished, advanced or continued.
+CREATE FUNCTION perdure.commit_step(
+    p_run text, p_scope text, p_round text, p_position int, p_claim text, p_writes bytea,
+    p_events perdure.new_event[], p_input bigint, p_output bigint, p_messages bigint[],
+    p_checkpoint perdure.new_checkpoint, p_next_worker bigint
+) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    v_ended boolean;
+    v_hold boolean;
+BEGIN
+    SELECT ended_at IS NOT NULL, hold INTO v_ended, v_hold
+    FROM perdure.runs WHERE id = p_run FOR NO KEY UPDATE;
+    UPDATE perdure.steps SET writes = p_writes, worker = NULL, in_doubt = NULL
+    WHERE round = p_round AND position = p_position AND writes IS NULL
+        AND (claim = p_claim OR worker IS NULL);
+    IF NOT FOUND THEN
+        RETURN 'lost';
+    ELSIF v_ended THEN
+        RETURN 'finished';
+    END IF;
+    PERFORM perdure.append_events(p_run, p_events, p_input, p_output);
+    IF cardinality(p_messages) > 0 THEN
+        DELETE FROM perdure.messages WHERE id = ANY (p_messages);
+    END IF;
+    IF p_checkpoint.id IS NULL OR NOT perdure.advance_scope(p_scope, p_checkpoint) THEN
+        RETURN 'finished';
+    ELSIF p_next_worker IS NULL OR v_hold THEN
+        RETURN 'advanced';
+    END IF;
+    INSERT INTO perdure.steps (round, position, run_id, worker, claim)
+    VALUES (p_checkpoint.round, 0, p_run, p_next_worker, p_claim);
+    RETURN 'continued';
+END $$;

@@ -1,0 +1,169 @@
+"""Questions to people, and the permanent record of their answers."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from perdure.graph.questions import Question
+from perdure.records import Answer, Page, Request, RequestFilter
+from perdure.store import events
+from perdure.store.database import Connection
+from perdure.store.paging import Where, newest_first
+from perdure.values import JsonObject, clip, new_id, pack, plain, unpack
+
+_SELECT = "SELECT * FROM perdure.requests"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A request, with what the engine needs to route and check its answer."""
+
+    request: Request
+    owner: str | None
+    scope: str
+    step: str
+    model: str | None
+
+
+async def draft(
+    connection: Connection,
+    scope_id: str,
+    step: str,
+    slot: str,
+    question: Question,
+    place: JsonObject,
+) -> str:
+    """The id of the request in this slot of the step, which is created if there is none."""
+    shown = plain(question.model_dump(by_alias=True, exclude={"users", "roles", "expires"}))
+    request_id: str = await connection.fetchval(
+        """
+        INSERT INTO perdure.requests (id, run_id, thread_id, graph, owner, scope, step, slot,
+            question, users, roles, expires_at)
+        SELECT $1, r.id, r.thread_id, r.graph, r.owner, $2, $3, $4, $5, $6, $7, now() + $8
+        FROM perdure.scopes s JOIN perdure.runs r ON r.id = s.run_id WHERE s.id = $2
+        ON CONFLICT (step, slot) WHERE status <> 'withdrawn' DO UPDATE SET run_id = excluded.run_id
+        RETURNING id
+        """,
+        *(new_id(), scope_id, step, slot, pack(shown | place)),
+        *(question.users, question.roles, question.expires),
+    )
+    return request_id
+
+
+async def answers(connection: Connection, step: str) -> dict[str, Answer]:
+    rows = await connection.fetch(
+        """SELECT slot, answer FROM perdure.requests
+        WHERE step = $1 AND status <> 'withdrawn' AND answer IS NOT NULL""",
+        step,
+    )
+    return {row["slot"]: Answer(**unpack(row["answer"])) for row in rows}
+
+
+async def publish(connection: Connection, request_id: str) -> Stored | None:
+    """Opens a draft. Returns the request as it now stands."""
+    row = await connection.fetchrow(
+        """UPDATE perdure.requests q SET status = 'open' FROM perdure.scopes s
+        WHERE q.id = $1 AND q.status = 'draft' AND s.id = q.scope AND s.open RETURNING q.*""",
+        request_id,
+    )
+    if row is None:
+        return await find(connection, request_id)
+    stored = _from_row(row)
+    data = {"kind": stored.request.kind, "prompt": clip(stored.request.prompt, 2000)}
+    await _announce(connection, stored, "request_opened", data)
+    return stored
+
+
+async def settle(connection: Connection, request_id: str, answer: Answer) -> None:
+    row = await connection.fetchrow(
+        "UPDATE perdure.requests SET status = $2, answer = $3 WHERE id = $1 RETURNING *",
+        *(request_id, "expired" if answer.expired else "answered", pack(plain(dict(answer)))),
+    )
+    stored = _from_row(row)
+    data = {"status": stored.request.status, "approved": answer.approved, "by": answer.by}
+    await _announce(connection, stored, "request_closed", data)
+
+
+async def withdraw(
+    connection: Connection, run_id: str, scopes: list[str] | None = None
+) -> list[str]:
+    """Takes back the unanswered requests of a run, or of some of its scopes."""
+    rows = await connection.fetch(
+        """
+        WITH unseen AS (
+            DELETE FROM perdure.requests
+            WHERE run_id = $1 AND status = 'draft' AND ($2::text[] IS NULL OR scope = ANY ($2))
+        )
+        UPDATE perdure.requests SET status = 'withdrawn'
+        WHERE run_id = $1 AND status = 'open' AND ($2::text[] IS NULL OR scope = ANY ($2))
+        RETURNING *
+        """,
+        *(run_id, scopes),
+    )
+    for row in rows:
+        await _announce(connection, _from_row(row), "request_closed", {"status": "withdrawn"})
+    return [row["id"] for row in rows]
+
+
+async def find(connection: Connection, request_id: str) -> Stored | None:
+    if not request_id.isprintable():
+        return None
+    row = await connection.fetchrow(f"{_SELECT} WHERE id = $1 AND status <> 'draft'", request_id)
+    return _from_row(row) if row else None
+
+
+async def open_in(connection: Connection, run_id: str) -> list[Request]:
+    rows = await connection.fetch(
+        f"{_SELECT} WHERE run_id = $1 AND status = 'open' ORDER BY seq", run_id
+    )
+    return [_from_row(row).request for row in rows]
+
+
+async def due(connection: Connection, run_id: str, since: datetime, now: datetime) -> list[Stored]:
+    """With those that expired since `since`, in case the workflow never heard of it."""
+    rows = await connection.fetch(
+        f"""{_SELECT} WHERE run_id = $1 AND expires_at <= $3
+        AND (status = 'open' OR status = 'expired' AND expires_at >= $2)""",
+        *(run_id, since, now),
+    )
+    return [_from_row(row) for row in rows]
+
+
+async def outlook(connection: Connection, run_id: str) -> tuple[int, datetime | None]:
+    """How many are open, and when the first of them expires."""
+    row: Any = await connection.fetchrow(
+        """SELECT count(*), min(expires_at) FROM perdure.requests
+        WHERE run_id = $1 AND status = 'open'""",
+        run_id,
+    )
+    return row[0], row[1]
+
+
+async def page(
+    connection: Connection, wanted: RequestFilter, name: str, roles: list[str], sees_all: bool
+) -> Page[Request]:
+    where = Where()
+    where.add("status = 'open'" if wanted.status == "open" else "status NOT IN ('open', 'draft')")
+    where.equal(run_id=wanted.run_id, thread_id=wanted.thread_id)
+    addressed, to_nobody = "users @> {} OR roles && {}", "users = '{{}}' AND roles = '{{}}'"
+    if wanted.answerable and sees_all:
+        where.add(f"({addressed} OR {to_nobody})", [name], roles)
+    elif wanted.answerable:
+        where.add(f"({addressed} OR {to_nobody} AND owner = {{}})", [name], roles, name)
+    elif not sees_all:
+        where.add(f"({addressed} OR owner = {{}})", [name], roles, name)
+    rows, cursor = await newest_first(connection, _SELECT, where, wanted.cursor, wanted.limit)
+    return Page(items=[_from_row(row).request for row in rows], next_cursor=cursor)
+
+
+async def _announce(connection: Connection, stored: Stored, type: Any, data: JsonObject) -> None:
+    request = stored.request
+    data = {"request_id": request.id} | data
+    event = events.event(type, data, stored.step, request.node, request.path)
+    await events.append(connection, request.run_id, event)
+
+
+def _from_row(row: Any) -> Stored:
+    question = unpack(row["question"])
+    request = Request(**dict(row) | question | {"answer": unpack(row["answer"])})
+    return Stored(request, row["owner"], row["scope"], row["step"], question["model"])

@@ -1,0 +1,176 @@
+"""The run table: adding runs and reading them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.errors import Forbidden, ThreadBusy
+from perdure.records import OnBusy, Origin, Page, Recovery, Run, RunFilter, Usage
+from perdure.store import events
+from perdure.store.database import Connection
+from perdure.store.paging import Where, newest_first
+from perdure.values import JsonObject, pack, plain, unpack
+
+_SELECT = """
+    SELECT id, seq, graph, thread_id, workflow_id, status, business_key, owner, metadata, on_busy,
+        recovery, origin, error, pause_reason, input_tokens, output_tokens, last_event,
+        created_at, started_at, ended_at, updated_at
+    FROM perdure.runs"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    id: str
+    graph: str
+    thread_id: str
+    workflow_id: str
+    task_queue: str
+    on_busy: OnBusy
+    recovery: Recovery
+    input: Any  # for a fork: the edit
+    metadata: JsonObject
+    business_key: str | None = None
+    owner: str | None = None
+    message: JsonObject | None = None
+    origin: Origin | None = None
+    idempotency_key: str | None = None
+    fingerprint: str | None = None
+    trace_parent: str | None = None
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """What never changes about a run, and what its steps need."""
+
+    id: str
+    seq: int
+    graph: str
+    thread_id: str
+    workflow_id: str
+    recovery: Recovery
+    metadata: JsonObject
+    message: JsonObject | None
+    trace_parent: str | None
+
+
+async def lock_thread(connection: Connection, thread_id: str) -> None:
+    await connection.execute("SELECT pg_advisory_xact_lock(1, hashtext($1))", thread_id)
+
+
+async def insert(connection: Connection, run: Submission) -> bool:
+    """False if its id or idempotency key is taken. Call it in a transaction."""
+    await lock_thread(connection, run.thread_id)  # so that `seq` order is commit order
+    inserted = await connection.fetchval(
+        """
+        INSERT INTO perdure.runs (
+            id, graph, thread_id, workflow_id, task_queue, on_busy, recovery, input, metadata,
+            business_key, owner, message, origin, idempotency_key, fingerprint, trace_parent)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
+        ON CONFLICT DO NOTHING RETURNING true
+        """,
+        *(run.id, run.graph, run.thread_id, run.workflow_id, run.task_queue, run.on_busy),
+        *(run.recovery, pack(run.input), pack(run.metadata), run.business_key, run.owner),
+        *(run.message and pack(run.message), run.origin and pack(plain(run.origin))),
+        *(run.idempotency_key, run.fingerprint, run.trace_parent),
+    )
+    if inserted:
+        await events.append(connection, run.id, events.event("status", {"status": "queued"}))
+    return bool(inserted)
+
+
+async def check_thread(connection: Connection, run: Submission, any_owner: bool) -> None:
+    """Refuses an inserted run whose thread is another caller's, or busy under `reject`."""
+    if not any_owner and await thread_owner(connection, run.thread_id) != run.owner:
+        raise Forbidden("thread_id: that thread belongs to another caller. Pick another id.")
+    if run.on_busy == "reject" and (ahead := await ahead_of(connection, run.id)):
+        raise ThreadBusy(
+            f"The thread is busy with run {ahead[0].id}. "
+            "Wait for it, or use on_busy 'queue' or 'interrupt'."
+        )
+
+
+async def thread_owner(connection: Connection, thread_id: str) -> str | None:
+    owner: str | None = await connection.fetchval(
+        "SELECT owner FROM perdure.runs WHERE thread_id = $1 ORDER BY seq LIMIT 1", thread_id
+    )
+    return owner
+
+
+async def ahead_of(connection: Connection, run_id: str) -> list[Run]:
+    """The open runs of its thread that come before it."""
+    rows = await connection.fetch(
+        f"""
+        WITH mine AS (SELECT thread_id AS thread, seq AS place FROM perdure.runs WHERE id = $1)
+        {_SELECT}, mine
+        WHERE thread_id = thread AND ended_at IS NULL AND id <> $1 AND (seq < place OR holds_thread)
+        ORDER BY seq
+        """,
+        run_id,
+    )
+    return [_from_row(row) for row in rows]
+
+
+async def by_idempotency_key(connection: Connection, key: str | None) -> tuple[str, str] | None:
+    """The id and the fingerprint of the run that was started with this key."""
+    row = await connection.fetchrow(
+        "SELECT id, fingerprint FROM perdure.runs WHERE idempotency_key = $1", key
+    )
+    return (row[0], row[1]) if row else None
+
+
+async def find(connection: Connection, run_or_workflow_id: str) -> Run | None:
+    if not run_or_workflow_id.isprintable():
+        return None
+    row = await connection.fetchrow(
+        f"""({_SELECT} WHERE id = $1)
+        UNION ALL ({_SELECT} WHERE workflow_id = $1 ORDER BY seq DESC LIMIT 1) LIMIT 1""",
+        run_or_workflow_id,
+    )
+    return _from_row(row) if row else None
+
+
+async def lock(connection: Connection, run_id: str) -> Run | None:
+    row = await connection.fetchrow(f"{_SELECT} WHERE id = $1 FOR NO KEY UPDATE", run_id)
+    return _from_row(row) if row else None
+
+
+async def page(connection: Connection, wanted: RunFilter, owner: str | None) -> Page[Run]:
+    where = Where()
+    where.equal(owner=owner, **wanted.model_dump(exclude={"cursor", "limit"}))
+    rows, cursor = await newest_first(connection, _SELECT, where, wanted.cursor, wanted.limit)
+    return Page(items=[_from_row(row) for row in rows], next_cursor=cursor)
+
+
+async def facts(connection: Connection, run_id: str) -> RunFacts | None:
+    row = await connection.fetchrow(
+        """SELECT id, seq, graph, thread_id, workflow_id, recovery, metadata, message, trace_parent
+        FROM perdure.runs WHERE id = $1""",
+        run_id,
+    )
+    return RunFacts(**_unpacked(row, "metadata", "message")) if row else None
+
+
+async def facts_and_path(
+    connection: Connection, run_id: str, scope: str
+) -> tuple[RunFacts, list[str]] | None:
+    found = await facts(connection, run_id)
+    if found is None:
+        return None
+    if scope == run_id:
+        return found, []
+    return found, await connection.fetchval("SELECT path FROM perdure.scopes WHERE id = $1", scope)
+
+
+async def input_of(connection: Connection, run_id: str) -> Any:
+    return unpack(await connection.fetchval("SELECT input FROM perdure.runs WHERE id = $1", run_id))
+
+
+def _unpacked(row: Any, *columns: str) -> dict[str, Any]:
+    return dict(row) | {column: unpack(row[column]) for column in columns}
+
+
+def _from_row(row: Any) -> Run:
+    return Run(
+        **_unpacked(row, "metadata", "origin", "error", "pause_reason"),
+        usage=Usage(input_tokens=row["input_tokens"], output_tokens=row["output_tokens"]),
+        last_event_id=row["last_event"],
+    )

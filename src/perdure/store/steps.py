@@ -1,0 +1,199 @@
+"""The step journal: who runs a step, what it remembers, and its one result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, Literal, NamedTuple
+
+from perdure.store.checkpoints import NewCheckpoint
+from perdure.store.database import Connection
+from perdure.store.events import NewEvent
+from perdure.values import JsonObject, pack, unpack
+
+# Why a step is let go. After `doubts` and `cut`, a `once` tool that had begun stays in doubt.
+Why = Literal["waits", "doubts", "failed", "cut"]
+
+
+class Claim(NamedTuple):
+    """One start of one step, on one worker."""
+
+    run_id: str
+    round: str
+    position: int
+    token: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.round}.{self.position}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The journal's answer to a claim."""
+
+    verdict: Literal["claimed", "finished", "moved", "closed", "busy", "suspect"]
+    head: str
+    has_messages: bool = False
+    starts: int = 1
+    failures: int = 0
+    cuts: int = 0
+    crashes: int = 0
+    in_doubt: str | None = None
+
+
+@dataclass
+class Batch:
+    """What a running step has to say, written in one go."""
+
+    number: int
+    events: list[NewEvent] = field(default_factory=list)
+    memos: dict[str, Any] = field(default_factory=dict)
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+async def claim(
+    connection: Connection,
+    step: Claim,
+    thread_id: str,
+    scope_id: str,
+    worker: int,
+    patience: timedelta,
+    max_crashes: int,
+) -> Entry:
+    row: Any = await connection.fetchrow(
+        """SELECT verdict, head, has_messages, (step).starts, (step).failures, (step).cuts,
+            (step).crashes, (step).in_doubt
+        FROM perdure.claim_step($1, $2, $3, $4, $5, $6, $7, $8, $9)""",
+        *(step.run_id, thread_id, scope_id, step.round, step.position),
+        *(worker, step.token, patience, max_crashes),
+    )
+    return Entry(*row)
+
+
+async def commit(
+    connection: Connection,
+    step: Claim,
+    scope_id: str,
+    writes: bytes,
+    batch: Batch,
+    messages_read: Sequence[int],
+    checkpoint: NewCheckpoint | None,
+    next_worker: int | None,
+) -> Literal["lost", "finished", "advanced", "continued"]:
+    outcome: Any = await connection.fetchval(
+        "SELECT perdure.commit_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
+        *(step.run_id, scope_id, step.round, step.position, step.token, writes),
+        *(batch.events, batch.input_tokens, batch.output_tokens, messages_read),
+        *(checkpoint, next_worker),
+    )
+    return outcome  # type: ignore[no-any-return]
+
+
+async def flush(connection: Connection, step: Claim, batch: Batch) -> None:
+    """Dropped if it is a resend, or if another worker has taken the step over."""
+    await connection.execute(
+        """
+        WITH run AS (SELECT ended_at FROM perdure.runs WHERE id = $1 FOR NO KEY UPDATE),
+        mine AS (
+            UPDATE perdure.steps SET batch = $5 FROM run
+            WHERE round = $2 AND position = $3 AND claim = $4 AND batch < $5 RETURNING ended_at
+        ),
+        remembered AS (
+            INSERT INTO perdure.memos
+            SELECT $6, name, $1, value FROM mine, unnest($7::text[], $8::bytea[]) AS m (name, value)
+            ON CONFLICT (step, name) DO UPDATE SET value = excluded.value
+        )
+        SELECT perdure.append_events($1, $9, $10, $11) FROM mine
+        WHERE ended_at IS NULL AND cardinality($9::perdure.new_event[]) > 0
+        """,
+        *(*step, batch.number, step.key),
+        *(list(batch.memos), [pack(value) for value in batch.memos.values()]),
+        *(batch.events, batch.input_tokens, batch.output_tokens),
+    )
+
+
+async def release(connection: Connection, step: Claim, why: Why) -> None:
+    """Gives up a step that has no result yet."""
+    await connection.execute(
+        """
+        UPDATE perdure.steps
+        SET worker = NULL, failures = failures + ($4 = 'failed')::int,
+            cuts = cuts + ($4 = 'cut')::int,
+            in_doubt = CASE WHEN in_doubt <> claim OR $4 IN ('doubts', 'cut') THEN in_doubt END
+        WHERE round = $1 AND position = $2 AND claim = $3 AND worker IS NOT NULL
+        """,
+        *(step.round, step.position, step.token, why),
+    )
+
+
+async def put_in_doubt(connection: Connection, step: Claim) -> bool:
+    """Records that a `once` tool is about to begin. False if the step is no longer ours."""
+    return bool(
+        await connection.fetchval(
+            """UPDATE perdure.steps SET in_doubt = claim
+            WHERE round = $1 AND position = $2 AND claim = $3 AND writes IS NULL RETURNING true""",
+            *(step.round, step.position, step.token),
+        )
+    )
+
+
+async def memos(connection: Connection, key: str) -> JsonObject:
+    rows = await connection.fetch("SELECT name, value FROM perdure.memos WHERE step = $1", key)
+    return {row["name"]: unpack(row["value"]) for row in rows}
+
+
+async def results(connection: Connection, round: str) -> dict[int, bytes]:
+    """The packed writes of a round's finished steps, in declared order."""
+    rows = await connection.fetch(
+        """SELECT position, writes FROM perdure.steps WHERE round = $1 AND writes IS NOT NULL
+        ORDER BY position""",
+        round,
+    )
+    return {row["position"]: row["writes"] for row in rows}
+
+
+async def head_and_results(
+    connection: Connection, scope: str, round: str
+) -> tuple[str | None, dict[int, bytes]]:
+    """An open scope's head and `results`, in one round trip."""
+    rows = await connection.fetch(
+        """SELECT head, position, writes FROM perdure.scopes
+        LEFT JOIN perdure.steps s ON s.round = $2 AND writes IS NOT NULL
+        WHERE id = $1 AND open ORDER BY position""",
+        *(scope, round),
+    )
+    found = {row["position"]: row["writes"] for row in rows if row["writes"]}
+    return rows[0]["head"] if rows else None, found
+
+
+async def any_started(connection: Connection, round: str) -> bool:
+    return bool(
+        await connection.fetchval("SELECT true FROM perdure.steps WHERE round = $1 LIMIT 1", round)
+    )
+
+
+async def copy_results(
+    connection: Connection, source: str, target: str, run_id: str, positions: list[int]
+) -> None:
+    await connection.execute(
+        """
+        INSERT INTO perdure.steps (round, position, run_id, writes)
+        SELECT $2, position, $3, writes FROM perdure.steps
+        WHERE round = $1 AND position = ANY ($4) AND writes IS NOT NULL
+        """,
+        *(source, target, run_id, positions),
+    )
+
+
+async def reserve_turn(connection: Connection, name: str, per_second: float) -> float:
+    """Takes the next free moment under a rate limit, and returns the seconds until it."""
+    wait: timedelta = await connection.fetchval(
+        """
+        INSERT INTO perdure.rate_limits AS r VALUES ($1, clock_timestamp() + $2)
+        ON CONFLICT (name) DO UPDATE SET next_at = greatest(r.next_at, clock_timestamp()) + $2
+        RETURNING next_at - $2 - clock_timestamp()
+        """,
+        *(name, timedelta(seconds=1 / per_second)),
+    )
+    return max(wait.total_seconds(), 0)

@@ -1,0 +1,66 @@
+"""Which workers are alive, so that a step is taken from one only when it is gone."""
+
+from perdure.store.database import Connection
+from perdure.store.steps import Claim
+
+
+async def hold_lock(connection: Connection, worker: int) -> None:
+    """Held for as long as this connection lives."""
+    await connection.execute("SELECT pg_advisory_lock($1)", worker)
+
+
+async def report(
+    connection: Connection, worker: int, task_queues: list[str], build: str, resident: bool
+) -> None:
+    await connection.execute(
+        """INSERT INTO perdure.workers VALUES ($1, $2, $3, $4)
+        ON CONFLICT (id) DO UPDATE SET seen_at = now()""",
+        *(worker, task_queues, build, resident),
+    )
+
+
+async def unwanted(connection: Connection, claims: list[tuple[Claim, str]]) -> set[str]:
+    """The tokens of those (claim, scope) pairs whose scope has closed, or whose step has moved."""
+    rows = await connection.fetch(
+        """
+        SELECT token
+        FROM unnest($1::text[], $2::int[], $3::text[], $4::text[])
+            AS c (round, position, token, scope)
+        LEFT JOIN perdure.steps s USING (round, position)
+        WHERE s.claim <> token AND (s.worker IS NOT NULL OR s.writes IS NOT NULL)
+            OR NOT EXISTS (SELECT FROM perdure.scopes WHERE id = c.scope AND open)
+        """,
+        [claim.round for claim, _ in claims],
+        [claim.position for claim, _ in claims],
+        [claim.token for claim, _ in claims],
+        [scope for _, scope in claims],
+    )
+    return {row[0] for row in rows}
+
+
+async def other_build_serves(connection: Connection, task_queue: str, build: str) -> bool:
+    return bool(
+        await connection.fetchval(
+            """SELECT true FROM perdure.workers
+            WHERE $1 = ANY (task_queues) AND build <> $2
+                AND seen_at > now() - interval '5 s' LIMIT 1""",
+            *(task_queue, build),
+        )
+    )
+
+
+async def resident_serves(connection: Connection, task_queue: str) -> bool:
+    return bool(
+        await connection.fetchval(
+            """SELECT true FROM perdure.workers
+            WHERE $1 = ANY (task_queues) AND resident
+                AND seen_at > now() - interval '3 s' LIMIT 1""",
+            task_queue,
+        )
+    )
+
+
+async def leave(connection: Connection, worker: int) -> None:
+    await connection.execute(
+        "DELETE FROM perdure.workers WHERE id = $1 OR seen_at < now() - interval '1 day'", worker
+    )

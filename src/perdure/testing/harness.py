@@ -1,0 +1,84 @@
+"""Runs graphs from plain, synchronous tests, on real servers."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import AbstractAsyncContextManager, ExitStack
+from typing import Any, TypeVar
+from unittest.mock import patch
+
+from anyio.from_thread import BlockingPortal
+
+from perdure.control.client import Client
+from perdure.engine.backend import Backend
+from perdure.engine.worker import Worker
+from perdure.graph.graph import Graph
+from perdure.records import Event, Request, Run
+from perdure.values import JsonObject, new_id
+
+T = TypeVar("T")
+
+
+class Harness:
+    """Each method returns the run once it has ended, or needs a person again."""
+
+    timeout: float = 60
+
+    def __init__(self, portal: BlockingPortal, backend: Backend, cleanup: ExitStack) -> None:
+        self._portal = portal
+        self._backend = backend
+        self._cleanup = cleanup
+        self._served: set[int] = set()
+        self.client = self._enter(Client.connect(user="test", backend=backend))
+
+    def run(self, graph: Graph, input: Any = None, *, model: Any = None, **options: Any) -> Run:
+        """`model` stands in for the model of the graph and its subgraphs during this test."""
+        for each in graph.family() if model else ():
+            self._cleanup.enter_context(patch.object(each, "model", model))
+        if id(graph) not in self._served:
+            self._served.add(id(graph))
+            worker = Worker([graph], task_queues=[new_id()], grace=0, backend=self._backend)
+            worker.task_queues += worker.registry.step_queues
+            self._enter(worker.running())
+        return self.wait(self.call(self.client.start(graph, input, **options)))
+
+    def approve(self, subject: Run | Request, **options: Any) -> Run:
+        """Takes `arguments` and `feedback`. Answers as someone who is allowed to."""
+        return self._reply("approve", subject, **options)
+
+    def reject(self, subject: Run | Request, feedback: str | None = None) -> Run:
+        return self._reply("reject", subject, feedback=feedback)
+
+    def answer(self, subject: Run | Request, data: JsonObject) -> Run:
+        return self._reply("answer", subject, data=data)
+
+    def wait(self, run: Run | str) -> Run:
+        return self.call(self.client.wait(run))
+
+    def events(self, run: Run) -> list[Event]:
+        """Those up to this snapshot of the run."""
+
+        async def collect() -> list[Event]:
+            found = []
+            async for event in self.client.events(run):
+                found.append(event)
+                if event.id == run.last_event_id:
+                    break
+            return found
+
+        return self.call(collect())
+
+    def call(self, work: Awaitable[T]) -> T:
+        """Waits for any call on `client`."""
+        return self._portal.call(asyncio.wait_for, work, self.timeout)
+
+    def _reply(self, method: str, subject: Run | Request, **options: Any) -> Run:
+        if isinstance(subject, Run):
+            assert len(subject.requests) == 1, f"Name one request of {subject.requests}"
+            subject = subject.requests[0]
+        user = next(iter(subject.users), "test")
+        client = self._enter(Client.connect(user=user, roles=subject.roles, backend=self._backend))
+        self.call(getattr(client, method)(subject, **options))
+        return self.wait(subject.run_id)
+
+    def _enter(self, context: AbstractAsyncContextManager[T]) -> T:
+        return self._cleanup.enter_context(self._portal.wrap_async_context_manager(context))

@@ -1,0 +1,84 @@
+"""One real Temporal and one real PostgreSQL for the whole run. Each test has its own task queue."""
+
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+from hypothesis import settings
+
+from perdure import Client, Worker
+from perdure.devstack import Servers
+from perdure.engine.backend import open_backend
+from perdure.values import new_id
+from tests.support.ledger import Ledger
+from tests.support.processes import Processes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# The developer's own servers and models must play no part.
+for name in [name for name in os.environ if name.startswith(("PERDURE_", "TEMPORAL_", "OTEL_"))]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+async def servers(tmp_path_factory):
+    """A test that kills `servers.postgres` or `servers.temporal` starts it again."""
+    servers = Servers(tmp_path_factory.mktemp("stack"), free_ports=True)
+    yield servers
+    await servers.stop()
+    servers.destroy()
+
+
+@pytest.fixture(scope="session")
+async def endpoints(servers):
+    return await servers.start()
+
+
+@pytest.fixture(scope="session")
+async def backend(endpoints):
+    async with open_backend(endpoints.database_url, endpoints.temporal_address) as backend:
+        yield backend
+
+
+@pytest.fixture
+def task_queue(monkeypatch):
+    name = f"test-{new_id()}"
+    monkeypatch.setenv("PERDURE_TASK_QUEUE", name)
+    return name
+
+
+@pytest.fixture
+async def client(backend, task_queue):
+    async with Client.connect(user="alice", backend=backend) as client:
+        yield client
+
+
+@pytest.fixture
+async def serve(backend, task_queue):
+    """`await serve(graph)` runs a worker in this process until the test ends."""
+    async with AsyncExitStack() as stack:
+
+        async def serve(*graphs, grace=0, **options):
+            worker = Worker(graphs, backend=backend, grace=grace, **options)
+            return await stack.enter_async_context(worker.running())
+
+        yield serve
+
+
+@pytest.fixture
+def ledger(tmp_path, monkeypatch):
+    monkeypatch.setenv("LEDGER", str(tmp_path / "ledger"))
+    return Ledger()
+
+
+@pytest.fixture
+async def processes(endpoints, backend, task_queue, ledger, tmp_path):
+    """Starts `perdure` commands as real processes, on this test's task queue."""
+    processes = Processes(
+        tmp_path,
+        PERDURE_DATABASE_URL=endpoints.database_url,
+        TEMPORAL_ADDRESS=endpoints.temporal_address,
+    )
+    yield processes
+    await processes.kill_all()

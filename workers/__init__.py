@@ -1,0 +1,1 @@
+"""The worker's entry point: `python -m workers`."""

@@ -1,0 +1,1 @@
+"""The graphs. Each module-level graph here is a Temporal workflow type."""
