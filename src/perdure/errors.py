@@ -53,6 +53,18 @@ class ModelError(PerdureError):
     code = "model_error"
 
 
+class RemoteError(PerdureError):
+    """An MCP tool or a remote agent reported a failure."""
+
+    code = "remote_error"
+
+
+class CutOff(PerdureError):
+    """The connection was lost during a call, which may or may not have taken effect."""
+
+    code = "cut_off"
+
+
 class Declined(PerdureError):
     """Raised by `ctx.form` when the person declines it, or when it expires."""
 

@@ -100,6 +100,14 @@ def check_name(value: object, what: str) -> str:
     return value
 
 
+def check_unicode(value: Any, what: str) -> None:
+    """For what leaves through a protocol that carries only valid UTF-8."""
+    try:
+        pack(value).decode()
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{what}: a lone surrogate cannot be sent. Remove it.") from None
+
+
 def printable(text: str) -> str:
     """Escapes, as JSON would, what a terminal or a log might act on. Line breaks and tabs stay."""
     return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

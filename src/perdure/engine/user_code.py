@@ -17,6 +17,7 @@ import uvloop
 T = TypeVar("T")
 
 _CLEAN_UP_SECONDS = 2
+_CLOSE_SECONDS = 5
 
 Settled = asyncio.Future[tuple[T, BaseException | None]]
 
@@ -24,14 +25,17 @@ Settled = asyncio.Future[tuple[T, BaseException | None]]
 class UserCode:
     def __init__(self) -> None:
         self._loop = uvloop.new_event_loop()
-        threading.Thread(target=self._serve, name="perdure-user-loop", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name="perdure-user-loop", daemon=True)
+        self._thread.start()
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.get_loop().run_forever()
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        """Cancels the loop's tasks and lets them clean up, as by stopping an MCP server."""
         self._loop.call_soon_threadsafe(self._loop.stop)
+        await asyncio.to_thread(self._thread.join, _CLOSE_SECONDS)
 
     async def in_loop(self, function: Callable[[], Awaitable[T]]) -> T:
         settled: Settled[T] = asyncio.get_running_loop().create_future()

@@ -91,7 +91,7 @@ class Worker:
         async with AsyncExitStack() as stack:
             backend = self._backend or await stack.enter_async_context(open_backend(upgrade=True))
             services = self._services = await self._prepare(backend)
-            stack.callback(services.user_code.close)
+            stack.push_async_callback(services.user_code.close)
             alive = asyncio.Event()
             chores = [outlasting_outages(lambda: self._pulse(services, alive))]
             if self._home_queue:

@@ -102,7 +102,10 @@ class _Turn:
         for toolset in self._agent.toolsets:
             for tool in await toolset.tools():
                 if tool.name in routes:
-                    raise self._agent.error(f"two of its tools are named {tool.name!r}.")
+                    raise self._agent.error(
+                        f"two of its tools are named {tool.name!r}. "
+                        "Rename one, or give its MCP server a prefix=."
+                    )
                 routes[tool.name] = toolset.name
                 specs.append(tool.spec)
         return routes, specs

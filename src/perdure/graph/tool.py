@@ -13,7 +13,7 @@ import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from perdure.errors import GraphError, InvalidInput
-from perdure.graph.context import Context
+from perdure.graph.context import Context, digest
 from perdure.graph.language import ToolSpec
 from perdure.graph.nodes import call_within
 from perdure.graph.questions import Audience, Duration, seconds
@@ -28,17 +28,27 @@ if TYPE_CHECKING:
 _PROVIDER_SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-class ToolOptions(TypedDict, total=False):
-    confirm: bool | Callable[..., bool]  # ask a person first: always, or by the arguments
+def provider_safe(name: str) -> str:
+    """For a name chosen elsewhere. The hash keeps apart names that differ only in what is lost."""
+    if _PROVIDER_SAFE_NAME.fullmatch(name):
+        return name
+    return f"{re.sub('[^A-Za-z0-9_-]', '_', name)[:55]}_{digest(name)[:8]}"
+
+
+class CallOptions(TypedDict, total=False):
     users: Sequence[str]  # with `roles` and `expires`: who may answer, and until when
     roles: Sequence[str]
     expires: Duration | None
-    once: bool  # if it is cut off, ask a person rather than run it again
     retries: int
     timeout: Duration | None
     rate_limit: float | None  # calls a second, across all workers
     task_queue: str | None
     aliases: Sequence[str]
+
+
+class ToolOptions(CallOptions, total=False):
+    confirm: bool | Callable[..., bool]  # ask a person first: always, or by the arguments
+    once: bool  # if it is cut off, ask a person rather than run it again
 
 
 class Arguments(dict[str, Any]):

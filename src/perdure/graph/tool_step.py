@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from perdure.errors import InvalidInput, PerdureError
+from perdure.errors import CutOff, InvalidInput, PerdureError
+from perdure.graph.language import ToolSpec
 from perdure.graph.nodes import Node, TimedOut, Writes
 from perdure.graph.plan import Task
 from perdure.graph.questions import Question
@@ -77,12 +78,19 @@ class ToolNode(Node):
 
     async def run(self, values: JsonObject, task: Task, runtime: Runtime) -> Writes:
         call = _call_of(values, task)
-        tool = await self._tool(call["name"], runtime)
         arguments = call["arguments"]
-        parsed = self._parse(tool, arguments)
+        try:
+            tool = await self._tool(call["name"], runtime)
+            parsed = self._parse(tool, arguments)
+        except (StepError, PerdureError):
+            # The tool has changed or gone, but a call that was cut off may still have taken effect.
+            gone = ToolSpec(call["name"], "", {})
+            if runtime.in_doubt and (settled := await self._settle(gone, call, arguments, runtime)):
+                return settled
+            raise
         approval = runtime.answers.get(_GATE)
         if approval is None and await self._needs_confirmation(tool, parsed, runtime):
-            question = self._question(tool, "confirm", f"Run {tool.name}?", arguments)
+            question = self._question(tool.spec, "confirm", f"Run {tool.name}?", arguments)
             approval = await runtime.ask(_GATE, question)
         if approval is not None:
             if approval.expired:
@@ -96,7 +104,9 @@ class ToolNode(Node):
         # A subgraph needs no such guard: each of its own steps has one.
         once = (tool.policy.once or approval is not None) and tool.subgraph is None
         while True:
-            if runtime.in_doubt and (settled := await self._settle(tool, call, arguments, runtime)):
+            if runtime.in_doubt and (
+                settled := await self._settle(tool.spec, call, arguments, runtime)
+            ):
                 return settled
             if tool.policy.rate_limit:
                 await runtime.wait_turn(self.name, tool.policy.rate_limit)
@@ -106,7 +116,7 @@ class ToolNode(Node):
             try:
                 content = await tool.execute(parsed, runtime)
                 break
-            except TimedOut:
+            except (TimedOut, CutOff):
                 if not once:
                     raise
         try:
@@ -136,19 +146,19 @@ class ToolNode(Node):
             return tool.policy.confirm
         return await runtime.in_thread(lambda: tool.policy.needs_confirmation(parsed))
 
-    def _question(self, tool: Tool, kind: Any, prompt: str, arguments: JsonObject) -> Question:
+    def _question(self, tool: ToolSpec, kind: Any, prompt: str, arguments: JsonObject) -> Question:
         return Question(
             kind=kind,
             prompt=prompt,
             tool=tool.name,
             arguments=arguments,
-            schema=tool.spec.parameters,
-            details={"description": tool.spec.description} if tool.spec.description else {},
-            **dict(tool.policy.audience),
+            schema=tool.parameters,
+            details={"description": tool.description} if tool.description else {},
+            **dict(self.toolset.policy.audience),
         )
 
     async def _settle(
-        self, tool: Tool, call: JsonObject, arguments: JsonObject, runtime: Runtime
+        self, tool: ToolSpec, call: JsonObject, arguments: JsonObject, runtime: Runtime
     ) -> Writes | None:
         """Asks what became of a call that was cut off. None means: run it again."""
         prompt = f"{tool.name} was cut off, and may or may not have taken effect. Run it again?"
