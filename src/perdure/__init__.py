@@ -8,9 +8,11 @@ if TYPE_CHECKING:
     from perdure.engine.worker import Worker as Worker
     from perdure.errors import Declined as Declined
     from perdure.errors import PerdureError as PerdureError
+    from perdure.errors import RemoteError as RemoteError
     from perdure.graph.agent import Agent as Agent
     from perdure.graph.context import Context as Context
     from perdure.graph.graph import Graph as Graph
+    from perdure.graph.mcp import MCPServer as MCPServer
     from perdure.graph.plan import END as END
     from perdure.graph.plan import START as START
     from perdure.graph.plan import Send as Send
@@ -26,7 +28,9 @@ _HOMES = {
     "Declined": "errors",
     "END": "graph.plan",
     "Graph": "graph.graph",
+    "MCPServer": "graph.mcp",
     "PerdureError": "errors",
+    "RemoteError": "errors",
     "START": "graph.plan",
     "Send": "graph.plan",
     "Worker": "engine.worker",

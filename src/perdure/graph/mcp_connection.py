@@ -1,0 +1,173 @@
+"""The connection to one MCP server: opened on first use, shared, and replaced when it breaks."""
+
+import asyncio
+import contextvars
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+import httpx2
+import mcp
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types import METHOD_NOT_FOUND, CallToolResult, Tool
+
+from perdure.errors import CutOff, PerdureError, RemoteError, SetupError
+from perdure.graph.outage import Outage
+from perdure.settings import limits
+from perdure.values import JsonObject
+
+Transport = Callable[[], AbstractAsyncContextManager[Any]]
+
+_CONNECT_SECONDS = 10
+_MAX_PAGES = 1000
+
+
+class _Refused(httpx2.RequestError):
+    pass
+
+
+async def _check_status(response: httpx2.Response) -> None:
+    """The client reports these as the server's own errors, and drops the status."""
+    if response.status_code in (401, 403):
+        raise _Refused(f"HTTP {response.status_code}")
+    if response.status_code in (502, 503, 504):  # a gateway's word: the call may have gone through
+        raise httpx2.RequestError(f"HTTP {response.status_code}")
+
+
+@asynccontextmanager
+async def over_http(url: str, headers: Mapping[str, str]) -> AsyncIterator[Any]:
+    async with (
+        httpx2.AsyncClient(
+            headers=headers,
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx2.Limits(max_connections=None),
+            event_hooks={"response": [_check_status]},
+        ) as http,
+        streamable_http_client(
+            url,
+            http_client=http,
+            max_sse_event_size=limits().max_value_bytes,
+            keep_open_on_network_error=True,
+        ) as streams,
+    ):
+        yield streams
+
+
+class _Session:
+    """A task owns the client, since the task that enters it must leave it.
+
+    When its event loop ends, that task is canceled, which stops a stdio server.
+    """
+
+    def __init__(self, transport: Transport) -> None:
+        loop = asyncio.get_running_loop()
+        self._opened: asyncio.Future[mcp.Client] = loop.create_future()
+        self._users = 0
+        self._retired = False
+        self.owner = loop.create_task(self._own(transport), context=contextvars.Context())
+
+    @property
+    def usable(self) -> bool:
+        return not (self._retired or self.owner.done())
+
+    async def _own(self, transport: Transport) -> None:
+        try:
+            async with mcp.Client(transport(), cache=None, validate_tool_results=False) as client:
+                self._opened.set_result(client)
+                await asyncio.Future()
+        except Exception as error:
+            if not self._opened.done():
+                self._opened.set_exception(_first_cause(error))
+
+    @asynccontextmanager
+    async def client(self) -> AsyncIterator[mcp.Client]:
+        self._users += 1
+        try:
+            yield await asyncio.shield(self._opened)
+        finally:
+            self._users -= 1
+            self._close_if_unused()
+
+    def retire(self) -> None:
+        """Calls that are under way still get their results."""
+        self._retired = True
+        self._close_if_unused()
+
+    def _close_if_unused(self) -> None:
+        if self._retired and not self._users and not self.owner.cancelling():
+            self.owner.cancel()
+
+
+def _first_cause(error: Exception) -> Exception:
+    return _first_cause(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
+
+
+class Connection:
+    def __init__(self, name: str, transport: Transport, patience: float) -> None:
+        self._who = f"MCP server {name!r}"
+        self._transport = transport
+        self._patience = patience
+        self._sessions: dict[asyncio.AbstractEventLoop, _Session] = {}
+
+    def _session(self) -> _Session:
+        loop = asyncio.get_running_loop()
+        session = self._sessions.get(loop)
+        if session is None or not session.usable:
+            session = self._sessions[loop] = _Session(self._transport)
+            session.owner.add_done_callback(lambda _: self._forget(loop))
+        return session
+
+    def _forget(self, loop: asyncio.AbstractEventLoop) -> None:
+        if loop in self._sessions and self._sessions[loop].owner.done():
+            del self._sessions[loop]
+
+    async def list_tools(self) -> list[Tool]:
+        """Safe to repeat, so this is where a broken connection is found and replaced."""
+        outage = Outage(self._who, self._patience)
+        while True:
+            session = self._session()
+            try:
+                async with asyncio.timeout(self._patience), session.client() as client:
+                    return await self._all_pages(client)
+            except PerdureError:
+                raise
+            except Exception as error:
+                session.retire()
+                if isinstance(error, TimeoutError):
+                    raise outage.too_long("it did not list its tools") from None
+                self._refuse_if_lasting(error)
+                await outage.wait(str(error) or type(error).__name__)
+
+    async def _all_pages(self, client: mcp.Client) -> list[Tool]:
+        tools, cursor = [], None
+        for _ in range(_MAX_PAGES):
+            page = await client.list_tools(cursor=cursor)
+            tools += page.tools
+            if not (cursor := page.next_cursor):
+                return tools
+        raise RemoteError(f"{self._who} lists more than {_MAX_PAGES:,} pages of tools.")
+
+    def _refuse_if_lasting(self, error: Exception) -> None:
+        if isinstance(error.__cause__, _Refused):
+            problem = f"refused the credentials ({error.__cause__}). Check its headers=."
+        elif isinstance(error, FileNotFoundError | NotADirectoryError | PermissionError):
+            problem = f"cannot start ({error}). Check its command= and cwd=."
+        elif isinstance(error, mcp.MCPError) and error.code == METHOD_NOT_FOUND:
+            problem = "serves no tools. If it has a url=, check the path, which is often /mcp."
+        else:
+            return
+        raise SetupError(f"{self._who} {problem}") from None
+
+    async def call(self, name: str, arguments: JsonObject, meta: Any = None) -> CallToolResult:
+        """Sends the call once, whatever happens."""
+        try:
+            async with self._session().client() as client:
+                return await client.call_tool(name, arguments, meta=meta)
+        except mcp.ConnectionClosedError as error:
+            self._refuse_if_lasting(error)
+            raise CutOff(
+                f"The connection to {self._who} was lost during the call of {name!r}. "
+                "It may or may not have taken effect."
+            ) from None
+        except mcp.MCPError as error:
+            raise RemoteError(f"{self._who} failed the call of {name!r}: {error}") from None

@@ -1,0 +1,276 @@
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from starlette.responses import Response
+
+from perdure import END, START, Agent, Graph, MCPServer, Send
+from perdure.errors import GraphError, InvalidInput, NotFound, RemoteError, SetupError
+from perdure.testing import Call, ScriptedModel
+from tests.remote.tool_server import make_server
+from tests.support.graphs import Notes
+from tests.support.processes import ROOT
+from tests.support.waiting import events_so_far, eventually, open_requests
+
+
+@pytest.fixture
+def http_tools(loopback, ledger):
+    """`await http_tools("add", confirm=True)` serves those tools, and gives their MCPServer."""
+
+    async def start(*tools, wrap=lambda app: app, **options):
+        ledger.add("offer", tools=tools)
+        await loopback.start(wrap(make_server().streamable_http_app()))
+        return MCPServer("shop", url=f"{loopback.url}/mcp", **options)
+
+    return start
+
+
+def stdio_tools(ledger, *tools, **options):
+    ledger.add("offer", tools=tools)
+    command = [sys.executable, "-m", "tests.remote.tool_server"]
+    return MCPServer("shop", command=command, cwd=ROOT, env={"LEDGER": str(ledger.path)}, **options)
+
+
+def answering(status, when):
+    """Stands in front of the server, as a gateway does."""
+
+    def wrap(app):
+        async def gateway(scope, receive, send):
+            refuses = scope["type"] == "http" and when(dict(scope["headers"]))
+            await (Response(status_code=status) if refuses else app)(scope, receive, send)
+
+        return gateway
+
+    return wrap
+
+
+@pytest.fixture
+def start_agent(serve, client):
+    async def start(tools, *turns):
+        await serve(Agent("shopper", ScriptedModel([*turns, "done"]), tools=tools))
+        return await client.start("shopper", "go")
+
+    return start
+
+
+async def results(client, run):
+    run = await client.result(run)
+    assert run.status == "completed", run.error
+    messages = (await client.thread(run.thread_id)).messages
+    found = [message for message in messages if message["role"] == "tool"]
+    return sorted(found, key=lambda message: message["call_id"])
+
+
+async def test_each_call_is_an_activity_and_its_content_reaches_the_model(
+    http_tools, start_agent, client, backend, ledger
+):
+    shop = await http_tools("look", "fail", "draw", "greet", "add")
+    calls = [
+        Call("look"),
+        Call("add", a=1, b=2),
+        Call("fail"),
+        Call("draw"),
+        Call("greet", who="é"),
+    ]
+    run = await start_agent([shop], calls)
+    look, add, fail, draw, greet = await results(client, run)
+    assert (look["content"], add["content"]) == ("look done", {"sum": 3})
+    assert (fail["content"], fail["error"], greet["error"]) == ("out of stock", True, False)
+    assert draw["content"][0]["text"] == "a chart" and "data" not in draw["content"][1]
+    [artifact] = await events_so_far(client, run, "artifact")
+    assert (artifact.data["file"], artifact.data["media_type"]) == ("UE5H", "image/png")
+
+    history = await backend.workflows.client.get_workflow_handle(run.workflow_id).fetch_history()
+    types = [e.activity_task_scheduled_event_attributes.activity_type.name for e in history.events]
+    assert all(sum(call.tool in type for type in types) == 1 for call in calls)
+    assert len({ledger.entries(call.tool)[0]["key"] for call in calls}) == len(calls)
+
+
+async def test_bad_arguments_never_reach_the_server(http_tools, start_agent, client, ledger):
+    calls = [Call("add", a="x"), Call("add", a=1, b=2, note="\ud800")]
+    wrong, unsendable = await results(client, await start_agent([await http_tools("add")], calls))
+    assert "arguments.b: is required" in wrong["content"]
+    assert "surrogate" in unsendable["content"]
+    assert ledger.count("add") == 0
+
+
+async def test_names_that_providers_refuse_are_made_safe_and_stay_apart(http_tools):
+    names = ["files.read", "files/read", "files_read", "x" * 100, "读"]
+    shop = await http_tools(*names, "hidden", prefix="shop_", only=names)
+    tools = await shop.tools()
+    assert len({tool.name for tool in tools}) == len(names)
+    assert tools[2].name == "shop_files_read"
+    assert [await shop.call(tool.name) for tool in tools] == [f"{name} done" for name in names]
+
+
+async def test_a_name_clash_says_how_to_mend_it(http_tools, start_agent, client, loopback):
+    twins = [await http_tools("look"), MCPServer("twin", url=f"{loopback.url}/mcp")]
+    run = await client.result(await start_agent(twins))
+    assert run.status == "failed" and "prefix=" in run.error.message
+
+
+@pytest.mark.parametrize(
+    ("confirm", "asked"),
+    [(True, 3), (["add"], 2), (lambda name, arguments: name == "add" and arguments.a > 5, 1)],
+    ids=["all", "by name", "by predicate"],
+)
+async def test_calls_can_need_approval(http_tools, start_agent, client, ledger, confirm, asked):
+    shop = await http_tools("add", "look", confirm=confirm, prefix="s_")
+    calls = [Call("s_add", a=9, b=1), Call("s_add", a=1, b=1), Call("s_look")]
+    run = await start_agent([shop], calls)
+    for request in await open_requests(client, run, asked):
+        if request.arguments.get("a") == 9:
+            await client.approve(request, arguments={"b": 2})
+        else:
+            await client.reject(request)
+    assert (await results(client, run))[0]["content"] == {"sum": 11}
+    assert ledger.count("add") + ledger.count("look") == 4 - asked
+
+
+async def test_a_lost_connection_is_reported_and_the_call_is_not_sent_again(
+    http_tools, start_agent, client, ledger, loopback
+):
+    run = await start_agent([await http_tools("slow", "look")], Call("slow"), Call("look"))
+    await ledger.wait_for("slow")
+    loopback.drop_connections()
+    slow, look = await results(client, run)
+    assert slow["error"] and "may or may not have taken effect" in slow["content"]
+    assert (ledger.count("slow"), look["content"]) == (1, "look done")
+
+
+async def test_a_stdio_server_that_dies_in_a_gated_call_leaves_its_outcome_unknown(
+    start_agent, client, ledger
+):
+    shop = stdio_tools(ledger, "slow", "look", confirm="slow", retries=2)
+    run = await start_agent([shop], [Call("look")] * 5, Call("slow"))
+    await client.approve((await open_requests(client, run))[0])
+    call = await ledger.wait_for("slow")
+    assert ledger.count("spawned") == 1
+    os.kill(call["pid"], signal.SIGKILL)
+    [request] = await open_requests(client, run)
+    assert (request.kind, ledger.count("slow")) == ("outcome_unknown", 1)
+    ledger.open("slow")
+    await client.approve(request)
+    assert (await results(client, run))[-1]["content"] == "slow done"
+    assert (ledger.count("spawned"), ledger.count("slow")) == (2, 2)
+
+
+async def test_a_gateway_error_leaves_a_once_call_unknown_even_if_the_tool_then_goes(
+    http_tools, start_agent, client, ledger
+):
+    gateway = answering(504, lambda headers: headers.get(b"mcp-method") == b"tools/call")
+    run = await start_agent([await http_tools("pay", once=True, wrap=gateway)], Call("pay"))
+    [request] = await open_requests(client, run)
+    assert request.kind == "outcome_unknown"
+    ledger.add("offer", tools=[])
+    await client.answer(request, {"paid": True})
+    assert (await results(client, run))[0]["content"] == {"paid": True}
+
+
+async def test_a_server_that_is_briefly_down_is_waited_for(
+    http_tools, start_agent, client, loopback, caplog
+):
+    shop = MCPServer("shop", url=f"{loopback.url}/mcp")
+    run = await start_agent([shop], Call("look"))
+    await eventually(lambda: "'shop' does not answer" in caplog.text)
+    await http_tools("look")
+    assert (await results(client, run))[0]["content"] == "look done"
+
+
+async def test_a_server_that_stays_down_fails_the_run_until_it_is_retried(
+    http_tools, start_agent, client, loopback
+):
+    shop = MCPServer("shop", url=f"{loopback.url}/mcp", patience=1)
+    run = await client.result(await start_agent([shop], Call("look")))
+    assert run.error.code == "unavailable" and "MCP server 'shop'" in run.error.message
+    await http_tools("look")
+    assert (await results(client, await client.retry(run)))[0]["content"] == "look done"
+
+
+async def test_a_session_that_the_server_has_forgotten_is_replaced(http_tools, loopback):
+    handshake_only = answering(400, lambda h: h.get(b"mcp-method") == b"server/discover")
+    shop = await http_tools("look", wrap=handshake_only)
+    assert await shop.call("look") == "look done"
+    await loopback.stop()
+    await http_tools("ship", wrap=handshake_only)
+    assert await shop.call("ship") == "ship done"
+
+
+async def test_a_wrong_setup_is_refused_at_once(http_tools, loopback):
+    guard = answering(401, lambda headers: headers.get(b"authorization") != b"Bearer good")
+    good = {"Authorization": "Bearer good"}
+    assert await (await http_tools("look", wrap=guard, headers=good)).call("look") == "look done"
+    for options, words in [
+        ({"url": f"{loopback.url}/mcp"}, "HTTP 401"),
+        ({"url": f"{loopback.url}/elsewhere", "headers": good}, "check the path"),
+        ({"command": ["no-such-mcp-program"]}, "cannot start"),
+    ]:
+        with pytest.raises(SetupError, match=words):
+            await MCPServer("shop", **options).tools()
+    for options in [{}, {"command": "one string"}, {"url": "shop"}]:
+        with pytest.raises(GraphError, match="needs either"):
+            MCPServer("shop", **options)
+
+
+async def test_a_graph_fans_out_over_a_servers_tools(http_tools, serve, client):
+    sources = await http_tools("news", "papers", "patents")
+
+    async def plan(state):
+        return {"value": [tool.name for tool in await sources.tools()]}
+
+    async def search(name: str):
+        return {"log": [await sources.call(name, {"query": "tides"})]}
+
+    graph = Graph("research", Notes).add_node("plan", plan).add_node("search", search)
+    graph.add_edge(START, "plan").add_edge("search", END)
+    graph.add_conditional_edges("plan", lambda s: [Send("search", n) for n in s.value], ["search"])
+    await serve(graph)
+    run = await client.result(await client.start("research", {}))
+    assert run.output["log"] == ["news done", "papers done", "patents done"]
+
+
+async def test_a_direct_call_raises_clear_errors_and_cannot_skip_approval(http_tools, ledger):
+    shop = await http_tools("add", "fail", "pay", "draw", confirm=["pay"])
+    assert (await shop.call("draw"))[1]["data"] == "UE5H"
+    for name, error in [
+        ("add", InvalidInput),
+        ("fail", RemoteError),
+        ("nope", NotFound),
+        ("pay", GraphError),
+    ]:
+        with pytest.raises(error):
+            await shop.call(name)
+    assert ledger.count("pay") == 0
+
+
+async def test_scenario_16_a_cold_worker_resumes_after_the_tool_list_changed(
+    processes, client, ledger
+):
+    ledger.add("offer", tools=["look", "pay", "gift"])
+    worker = await processes.worker("tests.remote.mcp_graphs")
+    run = await client.start("shopper", "go")
+    requests = await open_requests(client, run, 2)
+    assert await worker.stop() == 0
+    assert not psutil.pid_exists(ledger.entries("spawned")[0]["pid"])
+
+    ledger.add("offer", tools=["ship", "add", "pay"])
+    worker = await processes.worker("tests.remote.mcp_graphs")
+    for request in requests:
+        await client.approve(request)
+    found = [each["content"] for each in await results(client, run)]
+    assert [found[0], found[1], found[4]] == ["look done", "pay done", "ship done"]
+    assert "no longer exists" in found[2] and "There is no tool 'look'" in found[3]
+    assert [ledger.count(name) for name in ("look", "pay", "gift")] == [1, 1, 0]
+    assert await worker.stop() == 0
+    assert "Traceback" not in worker.log
+
+
+async def test_importing_an_agent_loads_neither_protocol():
+    code = "import sys; from perdure import Agent; print({'mcp', 'a2a'} & sys.modules.keys())"
+    assert await asyncio.to_thread(subprocess.check_output, [sys.executable, "-c", code]) == (
+        b"set()\n"
+    )

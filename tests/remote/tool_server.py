@@ -1,0 +1,72 @@
+"""An MCP server for tests. It lists the tools that the ledger's `offer` entry names, in pages."""
+
+import asyncio
+import sys
+import time
+
+from mcp import types
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+
+from tests.support.ledger import Ledger
+
+ledger = Ledger()
+PAGE = 2
+NUMBERS = {
+    "type": "object",
+    "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}},
+    "required": ["a", "b"],
+}
+SCHEMAS = {
+    "add": NUMBERS,
+    "greet": {"type": "object", "properties": {"who": {"pattern": r"^\p{L}+$"}}},
+}
+
+
+def text(words):
+    return types.TextContent(type="text", text=words)
+
+
+async def list_tools(ctx, params):
+    names = ledger.entries("offer")[-1]["tools"]
+    start = int(params.cursor) if params and params.cursor else 0
+    return types.ListToolsResult(
+        tools=[
+            types.Tool(name=name, input_schema=SCHEMAS.get(name, {"type": "object"}))
+            for name in names[start : start + PAGE]
+        ],
+        next_cursor=str(start + PAGE) if start + PAGE < len(names) else None,
+    )
+
+
+async def call_tool(ctx, params):
+    name, arguments = params.name, params.arguments or {}
+    ledger.add(name, key=(params.meta or {}).get("perdure/idempotency-key"))
+    if name == "add":
+        total = {"sum": arguments["a"] + arguments["b"]}
+        return types.CallToolResult(content=[text(str(total))], structured_content=total)
+    if name == "fail":
+        return types.CallToolResult(content=[text("out of stock")], is_error=True)
+    if name == "draw":
+        picture = types.ImageContent(type="image", data="UE5H", mime_type="image/png")
+        return types.CallToolResult(content=[text("a chart"), picture])
+    if name == "slow":
+        await ledger.until("slow")
+    return types.CallToolResult(content=[text(f"{name} done")])
+
+
+def make_server():
+    return Server("tools", on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+async def serve():
+    server = make_server()
+    async with stdio_server() as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+
+if __name__ == "__main__":
+    ledger.add("spawned")
+    asyncio.run(serve())
+    if "--linger" in sys.argv:  # as servers do that ignore the end of their input
+        time.sleep(60)
