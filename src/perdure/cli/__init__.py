@@ -38,6 +38,7 @@ _SECTIONS = {
         "worker": ("working", "Serve graphs until drained."),
         "serve": ("serving", "Serve the HTTP API, A2A and the console."),
         "token": ("tokens", "Create, list and revoke API tokens."),
+        "webhook": ("webhooks", "Manage webhooks, and see what has not been delivered."),
         "migrate": ("operating", "Bring the database schema up to date."),
         "check": ("operating", "List the open runs that this code would break."),
         "prune": ("operating", "Remove threads that finished long ago."),

@@ -13,6 +13,7 @@ from perdure.engine.activities import HEARTBEAT_SECONDS, activities
 from perdure.engine.backend import Backend, open_backend
 from perdure.engine.janitor import Janitor
 from perdure.engine.services import Services
+from perdure.engine.webhooks import Courier
 from perdure.engine.workflow import GraphWorkflow
 from perdure.errors import ModelError, NotFound, Unavailable
 from perdure.graph.agent import Agent
@@ -94,6 +95,7 @@ class Worker:
             stack.push_async_callback(services.user_code.close)
             alive = asyncio.Event()
             chores = [outlasting_outages(lambda: self._pulse(services, alive))]
+            chores.append(Courier(backend.database).run())
             if self._home_queue:
                 chores.append(Janitor(backend.database, backend.workflows, self._home_queue).run())
             for chore in chores:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from perdure.graph.questions import Question
-from perdure.records import Answer, Page, Request, RequestFilter
+from perdure.records import Answer, Decision, Page, Request, RequestFilter
 from perdure.store import events
 from perdure.store.database import Connection
 from perdure.store.paging import Where, newest_first
@@ -50,13 +50,13 @@ async def draft(
     return request_id
 
 
-async def answers(connection: Connection, step: str) -> dict[str, Answer]:
+async def answers(connection: Connection, step: str) -> dict[str, Decision]:
     rows = await connection.fetch(
         """SELECT slot, answer FROM perdure.requests
         WHERE step = $1 AND status <> 'withdrawn' AND answer IS NOT NULL""",
         step,
     )
-    return {row["slot"]: Answer(**unpack(row["answer"])) for row in rows}
+    return {row["slot"]: Decision(**unpack(row["answer"])) for row in rows}
 
 
 async def publish(connection: Connection, request_id: str) -> Stored | None:
@@ -115,6 +115,13 @@ async def find(connection: Connection, request_id: str) -> Stored | None:
 async def open_in(connection: Connection, run_id: str) -> list[Request]:
     rows = await connection.fetch(
         f"{_SELECT} WHERE run_id = $1 AND status = 'open' ORDER BY seq", run_id
+    )
+    return [_from_row(row).request for row in rows]
+
+
+async def every_in(connection: Connection, run_id: str) -> list[Request]:
+    rows = await connection.fetch(
+        f"{_SELECT} WHERE run_id = $1 AND status <> 'draft' ORDER BY seq", run_id
     )
     return [_from_row(row).request for row in rows]
 

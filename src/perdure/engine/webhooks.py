@@ -1,0 +1,156 @@
+"""Sends what is in the webhook outbox. Any number of workers and servers may do so at once."""
+
+import asyncio
+import hmac
+import json
+import logging
+import random
+import ssl
+import time
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import timedelta
+
+import httpx
+from pydantic import PositiveInt
+
+from perdure.errors import InvalidInput, NotFound, PerdureError, Unavailable
+from perdure.settings import FromEnvironment
+from perdure.store import requests, runs, webhooks
+from perdure.store.database import Database
+from perdure.store.webhooks import Delivery, Webhook
+from perdure.values import JsonObject, clip, plain, printable
+
+log = logging.getLogger("perdure.webhooks")
+
+Render = Callable[[Delivery], Awaitable[JsonObject]]
+
+NATIVE = "perdure"
+_POLL_SECONDS = 0.5
+_IN_FLIGHT = 32
+_TIMEOUT_SECONDS = 10
+_LEASE = timedelta(seconds=2 * _TIMEOUT_SECONDS)
+_MAX_BACKOFF_SECONDS = 3600
+
+
+class WebhookSettings(FromEnvironment):
+    webhook_hosts: str = ""
+    webhook_attempts: PositiveInt = 36  # about a day
+
+    @property
+    def hosts(self) -> list[str]:
+        return self.webhook_hosts.lower().replace(",", " ").split()
+
+    def check(self, address: str) -> httpx.URL:
+        """The URL as it will be requested, so that what is checked is what is used."""
+        try:
+            url = httpx.URL(address)
+            host = url.raw_host.decode()
+        except (httpx.InvalidURL, UnicodeError) as error:
+            raise InvalidInput(f"url: {error}") from None
+        if url.scheme not in ("http", "https") or not host or url.userinfo:
+            raise InvalidInput("url: give an http or https URL, with no user or password in it.")
+        host = f"[{host}]" if ":" in host else host
+        port = url.port or (443 if url.scheme == "https" else 80)
+        if {host, f"{host}:{port}"}.isdisjoint(self.hosts):
+            raise InvalidInput(
+                f"url: notifications may not go to {host}:{port}. "
+                "The operator can list it in PERDURE_WEBHOOK_HOSTS."
+            )
+        return url
+
+
+class Courier:
+    """`formats` adds kinds of body that this process can make. It leaves other kinds to others."""
+
+    def __init__(self, database: Database, formats: Mapping[str, Render] | None = None) -> None:
+        self._database = database
+        self._settings = WebhookSettings.load()
+        self._formats: dict[str, Render] = {NATIVE: self._native_body, **(formats or {})}
+
+    async def run(self) -> None:
+        if not self._settings.hosts:
+            return
+        http = httpx.AsyncClient(
+            trust_env=False,
+            follow_redirects=False,
+            timeout=None,
+            verify=ssl.create_default_context(),
+        )
+        sending: set[asyncio.Task[None]] = set()
+        async with http, asyncio.TaskGroup() as group:
+            while True:
+                room = _IN_FLIGHT - len(sending)
+                claimed = await self._claim(room)
+                sending |= {group.create_task(self._deliver(http, each)) for each in claimed}
+                if len(claimed) < room:
+                    await asyncio.sleep(_POLL_SECONDS)
+                else:
+                    await asyncio.wait(sending, return_when=asyncio.FIRST_COMPLETED)
+                sending = {task for task in sending if not task.done()}
+
+    async def _claim(self, room: int) -> list[Delivery]:
+        try:
+            return await self._database.run(webhooks.claim, list(self._formats), _LEASE, room)
+        except Unavailable as error:
+            log.debug("%s", error)
+            return []
+
+    async def _deliver(self, http: httpx.AsyncClient, delivery: Delivery) -> None:
+        try:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                problem = await self._post(http, delivery)
+        except TimeoutError:
+            problem = f"No answer in {_TIMEOUT_SECONDS} s."
+        except (httpx.HTTPError, PerdureError) as error:
+            problem = f"{type(error).__name__}: {error}"
+        except Exception as error:
+            log.exception("Delivery %s could not be made", delivery.id)
+            problem = type(error).__name__
+        if problem:
+            await self._note_failure(delivery, printable(clip(problem, 300)))
+        else:
+            await self._database.insist(webhooks.delivered, delivery.id)
+
+    async def _post(self, http: httpx.AsyncClient, delivery: Delivery) -> str | None:
+        """What went wrong, if anything."""
+        webhook = await self._database.run(webhooks.find, delivery.webhook_id)
+        if webhook is None:
+            return None
+        url = self._settings.check(webhook.url)
+        body = json.dumps(await self._formats[webhook.format](delivery)).encode()
+        headers = _headers(webhook, delivery, body)
+        async with http.stream("POST", url, content=body, headers=headers) as response:
+            return None if response.is_success else f"It answered {response.status_code}."
+
+    async def _note_failure(self, delivery: Delivery, problem: str) -> None:
+        what = f"{delivery.type} of run {delivery.run_id} to webhook {delivery.webhook_id}"
+        retry_in = None
+        if delivery.attempts < self._settings.webhook_attempts:
+            backoff = min(2 ** (delivery.attempts - 1), _MAX_BACKOFF_SECONDS)
+            retry_in = timedelta(seconds=backoff * random.uniform(0.75, 1))
+        await self._database.insist(webhooks.failed, delivery.id, problem, retry_in)
+        if retry_in:
+            log.warning("Could not deliver %s. %s Trying again later.", what, problem)
+        else:
+            log.error("Gave up delivering %s. %s Use `perdure webhook retry`.", what, problem)
+
+    async def _native_body(self, delivery: Delivery) -> JsonObject:
+        run = await self._database.run(runs.find, delivery.run_id)
+        if run is None:
+            raise NotFound("Its run has been deleted.")
+        data: JsonObject = {"run": run.model_dump(exclude={"input", "output", "requests"})}
+        if stored := await self._database.run(requests.find, delivery.request_id or ""):
+            data["request"] = stored.request
+        return dict(plain({"type": delivery.type, "timestamp": delivery.created_at, "data": data}))
+
+
+def _headers(webhook: Webhook, delivery: Delivery, body: bytes) -> dict[str, str]:
+    """As the Standard Webhooks specification has them."""
+    now = str(int(time.time()))
+    headers = {"content-type": "application/json", "webhook-id": delivery.id}
+    headers["webhook-timestamp"] = now
+    if webhook.secret:
+        signature = hmac.digest(webhook.secret, f"{delivery.id}.{now}.".encode() + body, "sha256")
+        headers["webhook-signature"] = f"v1,{b64encode(signature).decode()}"
+    return headers | webhook.headers
