@@ -15,6 +15,14 @@ from perdure.logs import configure_logging
 
 log = logging.getLogger("perdure.worker")
 
+grace_option = click.option(
+    "--grace",
+    type=click.FloatRange(0),
+    default=30,
+    metavar="SECONDS",
+    help="How long running steps may take to finish in a drain.",
+)
+
 
 def on_stop_signal(handler: Callable[[], None]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -23,13 +31,7 @@ def on_stop_signal(handler: Callable[[], None]) -> None:
 
 @click.command(context_settings={"auto_envvar_prefix": "PERDURE", "show_default": True})
 @click.argument("modules", nargs=-1, metavar="[MODULE]...")
-@click.option(
-    "--grace",
-    type=click.FloatRange(0),
-    default=30,
-    metavar="SECONDS",
-    help="How long running steps may take to finish in a drain.",
-)
+@grace_option
 @click.option("--concurrency", type=click.IntRange(1), default=100, help="Steps at once.")
 @click.option("--task-queue", "task_queues", multiple=True, help="By default PERDURE_TASK_QUEUE.")
 @click.option("--admin-host", default="127.0.0.1", help="Where /readyz and /drain listen.")

@@ -1,0 +1,122 @@
+"""`serve` and `dev`."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import click
+
+from perdure import devstack
+from perdure.cli.common import asynchronous, say
+from perdure.cli.working import grace_option, on_stop_signal
+from perdure.engine.backend import Backend, open_backend
+from perdure.engine.worker import Worker
+from perdure.graph.registry import Registry
+from perdure.logs import configure_logging
+from perdure.server.hosting import LOOPBACK, serving
+from perdure.server.settings import ServerSettings
+from perdure.server.upkeep import tend_every_queue
+from perdure.settings import Settings
+
+DEFAULT_PORT = 8000
+
+log = logging.getLogger("perdure.server")
+
+
+@asynccontextmanager
+async def _until_signal(
+    on_signal: Callable[[], None] = lambda: None,
+) -> AsyncIterator[AsyncExitStack]:
+    """SIGTERM or SIGINT ends the block, even during start-up, and then the stack unwinds."""
+    async with AsyncExitStack() as stack:
+        stop = asyncio.timeout(None)
+
+        def signalled() -> None:
+            on_signal()
+            if inside and not stop.expired():
+                stop.reschedule(0)
+
+        try:
+            async with stop:
+                inside = True
+                on_stop_signal(signalled)
+                yield stack
+        except TimeoutError:
+            if not stop.expired():
+                raise
+        finally:
+            inside = False
+
+
+async def _tend(stack: AsyncExitStack, backend: Backend) -> None:
+    """Never returns. Shielded, so that stopping does not wait for a query in an outage."""
+    tending = asyncio.create_task(tend_every_queue(backend))
+    stack.callback(tending.cancel)
+    await asyncio.shield(tending)
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--host", default=LOOPBACK, help="Any other than loopback needs auth.")
+@click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 picks one.")
+@click.option(
+    "--linger",
+    type=click.FloatRange(0),
+    default=1,
+    metavar="SECONDS",
+    help="After SIGTERM, how long to go on answering while /readyz says no.",
+)
+@asynchronous
+async def serve(host: str, port: int, linger: float) -> None:
+    """It holds no state and needs none of your code, so run as many as you like."""
+    configure_logging()
+    settings = ServerSettings.load()
+    async with _until_signal() as stack:
+        backend = await stack.enter_async_context(open_backend(upgrade=True))
+        url = await stack.enter_async_context(serving(backend, settings, host, port, linger=linger))
+        log.info("Listening on %s", url)
+        await _tend(stack, backend)
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("modules", nargs=-1, metavar="[MODULE]...")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help=f"By default {DEFAULT_PORT}, or a free port if that is busy. 0 picks free ports for all.",
+)
+@click.option("--no-worker", is_flag=True, help="Leave the graphs to `perdure worker`.")
+@grace_option
+@asynchronous
+async def dev(modules: Sequence[str], port: int | None, no_worker: bool, grace: float) -> None:
+    """It serves every module-level graph of the modules, by default the workflows package.
+
+    SIGTERM or Ctrl-C drains the worker and stops it all. A second Ctrl-C ends the grace period.
+    """
+    configure_logging()
+    settings, server_settings = Settings.load(), ServerSettings.load()
+    worker: Worker | None = None
+
+    def drain() -> None:
+        if worker:
+            worker.drain()
+            asyncio.get_running_loop().add_signal_handler(signal.SIGINT, worker.interrupt)
+
+    async with _until_signal(drain) as stack:
+        registry = None if no_worker else Registry.load(modules)
+        backend = await stack.enter_async_context(open_backend(upgrade=True, free_ports=port == 0))
+        if registry:
+            queues = list(dict.fromkeys([settings.task_queue, *registry.step_queues]))
+            worker = Worker(registry, task_queues=queues, grace=grace, backend=backend)
+            await stack.enter_async_context(worker.running())
+        wanted = DEFAULT_PORT if port is None else port
+        url = await stack.enter_async_context(
+            serving(backend, server_settings, port=wanted, or_any_port=port is None)
+        )
+        say(f"\n  Console and API  {url}", bold=True)
+        if backend.embedded:
+            say(f"  Temporal UI      {backend.embedded.temporal_ui_url}")
+            stack.enter_context(devstack.advertise_api(settings.stack_home, url))
+        say("\n  Ready. Ctrl-C stops it.\n")
+        await _tend(stack, backend)
