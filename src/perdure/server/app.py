@@ -9,7 +9,7 @@ from fastapi import FastAPI
 
 from perdure.control.control import Control
 from perdure.errors import Unavailable
-from perdure.server import routes
+from perdure.server import a2a, console, routes
 from perdure.server.auth import Auth
 from perdure.server.gate import Gate
 from perdure.server.health import Health, OutageWatch
@@ -72,4 +72,6 @@ def create_app(control: Control, settings: ServerSettings) -> FastAPI:
     app.add_middleware(Gate, auth=app.state.auth)
     app.add_middleware(OutageWatch, postgres=health.postgres)
     app.include_router(routes.router)
+    a2a.mount(app, control, settings)
+    console.mount(app)
     return app

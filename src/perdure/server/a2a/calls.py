@@ -1,0 +1,114 @@
+"""One A2A call: who makes it, to which graph, and how it ends when something goes wrong."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from a2a.server.context import ServerCallContext
+from a2a.server.routes.common import DefaultServerCallContextBuilder
+from a2a.utils import errors as a2a
+from starlette.requests import Request
+
+from perdure.control.control import Control
+from perdure.errors import Conflict, NotFound, PerdureError, SetupError, Unavailable
+from perdure.records import GraphInfo, Run
+from perdure.server.auth import control_for
+from perdure.store.database import outlasting_outages
+from perdure.values import clip, printable
+
+T = TypeVar("T")
+
+log = logging.getLogger("perdure.a2a")
+
+_TRUST_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Call:
+    control: Control
+    graph: GraphInfo
+    request: Request
+
+    @property
+    def is_legacy(self) -> bool:
+        return (self.request.headers.get("A2A-Version") or "0.3").startswith("0")
+
+    async def run(self, task_id: str) -> Run:
+        try:
+            run = await self.control.run(task_id)
+        except NotFound:
+            run = None
+        if run is None or run.graph != self.graph.name:
+            raise a2a.TaskNotFoundError(f"There is no task {clip(task_id, 100)!r}.")
+        return run
+
+    async def until_stopping(self, items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+        """Ends early when the server stops, and fails once the caller's token has lapsed."""
+        stopping = asyncio.create_task(self.request.app.state.stopping.wait())
+        following, checked_at = None, time.monotonic()
+        try:
+            while not stopping.done():
+                following = asyncio.ensure_future(anext(items, None))
+                await asyncio.wait([following, stopping], return_when=asyncio.FIRST_COMPLETED)
+                if not following.done() or (item := following.result()) is None:
+                    return
+                if time.monotonic() - checked_at > _TRUST_SECONDS:
+                    await outlasting_outages(lambda: control_for(self.request))
+                    checked_at = time.monotonic()
+                yield item
+        finally:
+            stopping.cancel()
+            if following and not following.done():
+                following.cancel()  # which closes `items` too
+            else:
+                await items.aclose()
+
+    async def drain(self, items: AsyncGenerator[T, None]) -> None:
+        """Waits for their end, unless the client hangs up first."""
+
+        async def consume() -> None:
+            async with aclosing(items):
+                async for _ in items:
+                    pass
+
+        ended, hung_up = asyncio.create_task(consume()), asyncio.create_task(self._hang_up())
+        try:
+            done, _ = await asyncio.wait([ended, hung_up], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            ended.cancel()
+            hung_up.cancel()
+
+    async def _hang_up(self) -> None:
+        while (await self.request.receive())["type"] != "http.disconnect":
+            pass
+
+
+class ContextBuilder(DefaultServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        context = super().build(request)
+        context.state["call"] = request.state.a2a_call
+        return context
+
+
+@contextmanager
+def serving(context: ServerCallContext) -> Iterator[Call]:
+    """The SDK would show the client the text of any exception."""
+    try:
+        yield context.state["call"]
+    except a2a.A2AError:
+        raise
+    except PerdureError as error:
+        kind: type[a2a.A2AError] = a2a.InvalidParamsError
+        if isinstance(error, Conflict):
+            kind = a2a.UnsupportedOperationError
+        elif isinstance(error, Unavailable | SetupError):
+            kind = a2a.InternalError
+        raise kind(printable(str(error)), {"code": error.code}) from None
+    except Exception:
+        log.exception("An A2A call failed")
+        raise a2a.InternalError("Something went wrong. The server's log says what.") from None

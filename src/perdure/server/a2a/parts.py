@@ -1,0 +1,114 @@
+"""Between protobuf's messages and Perdure's plain JSON."""
+
+import math
+import re
+from base64 import b64decode, b64encode
+from typing import Any
+
+from a2a.types import Message, Part, Role
+from google.protobuf.json_format import MessageToDict, ParseDict
+from google.protobuf.struct_pb2 import Value
+
+from perdure.errors import InvalidInput
+from perdure.records import Run
+from perdure.values import JsonObject, pack
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_MAX_EXACT_INTEGER = 2**53
+_MAX_DEPTH = 24  # protobuf's parsers stop at 100 messages, and one level of JSON takes three
+
+
+def text_part(text: str) -> Part:
+    return Part(text=carriable(text))
+
+
+def data_part(data: Any) -> Part:
+    return Part(data=ParseDict(carriable(data), Value()))
+
+
+def carriable(value: Any, depth: int = 0) -> Any:
+    """What protobuf would refuse or round becomes text."""
+    if isinstance(value, str):
+        return _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, dict | list) and depth == _MAX_DEPTH:
+        return pack(value).decode(errors="replace")
+    if isinstance(value, dict):
+        return {carriable(key): carriable(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, list):
+        return [carriable(each, depth + 1) for each in value]
+    too_long = isinstance(value, int) and abs(value) > _MAX_EXACT_INTEGER
+    not_finite = isinstance(value, float) and not math.isfinite(value)
+    return pack(value).decode() if too_long or not_finite else value
+
+
+def from_struct(struct: Any) -> Any:
+    try:
+        return _with_integers(MessageToDict(struct))
+    except ValueError:
+        raise InvalidInput("The message holds a number that is not finite.") from None
+
+
+def _with_integers(value: Any) -> Any:
+    """Protobuf has only floats."""
+    if isinstance(value, dict):
+        return {key: _with_integers(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_with_integers(each) for each in value]
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= _MAX_EXACT_INTEGER
+    return int(value) if is_whole else value
+
+
+def plain_message(message: Message) -> JsonObject:
+    """The shape that is stored, and that nodes read as `ctx.message`."""
+    references = list(message.reference_task_ids)
+    return {
+        "id": message.message_id,
+        "metadata": from_struct(message.metadata),
+        "parts": [_plain_part(part) for part in message.parts],
+    } | ({"reference_task_ids": references} if references else {})
+
+
+def _plain_part(part: Part) -> JsonObject:
+    match part.WhichOneof("content"):
+        case "text":
+            content: JsonObject = {"text": part.text}
+        case "data":
+            content = {"data": from_struct(part.data)}
+        case "raw":
+            content = {"file": b64encode(part.raw).decode()}
+        case "url":
+            content = {"url": part.url}
+        case _:
+            raise InvalidInput("message.parts: each part needs text, data, a file or a URL.")
+    extras = {
+        "name": part.filename,
+        "media_type": part.media_type,
+        "metadata": from_struct(part.metadata),
+    }
+    return content | {name: value for name, value in extras.items() if value}
+
+
+def proto_message(message: JsonObject, role: Role.ValueType, run: Run) -> Message:
+    return Message(
+        message_id=message["id"],
+        task_id=run.id,
+        context_id=run.thread_id,
+        role=role,
+        parts=[proto_part(part) for part in message["parts"]],
+        metadata=carriable(message.get("metadata")) or None,
+        reference_task_ids=message.get("reference_task_ids"),
+    )
+
+
+def proto_part(part: JsonObject) -> Part:
+    if "text" in part:
+        made = text_part(part["text"])
+    elif "data" in part:
+        made = data_part(part["data"])
+    else:
+        made = Part(raw=b64decode(part["file"])) if "file" in part else Part(url=part["url"])
+    made.filename = carriable(str(part.get("name") or ""))
+    made.media_type = carriable(str(part.get("media_type") or ""))
+    if part.get("metadata"):
+        made.metadata.update(carriable(part["metadata"]))
+    return made

@@ -1,0 +1,81 @@
+"""Push notifications. A config is a webhook for one run, whose body is the task."""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from a2a.compat.v0_3.conversions import to_compat_task
+from a2a.types import StreamResponse, TaskPushNotificationConfig
+from a2a.utils.errors import PushNotificationNotSupportedError
+from google.protobuf.json_format import MessageToDict
+
+from perdure.control.caller import ADMIN, Caller
+from perdure.control.control import Control
+from perdure.engine.webhooks import Courier, WebhookSettings
+from perdure.errors import InvalidInput, LimitExceeded
+from perdure.server.a2a.view import TaskView
+from perdure.store import runs, webhooks
+from perdure.store.database import Database
+from perdure.store.webhooks import Delivery, Webhook
+from perdure.values import JsonObject, check_name
+
+_CURRENT, _LEGACY = "a2a-1.0", "a2a-0.3"
+_TOKEN, _AUTHORIZATION = "X-A2A-Notification-Token", "Authorization"
+_HEADER_VALUE = re.compile(r"[!-~]([ -~]{0,8190}[!-~])?")
+_MAX_PER_TASK = 10
+
+
+def webhook_for(config: TaskPushNotificationConfig, legacy: bool) -> Webhook:
+    """Not yet for any run, so that a bad config can be refused before one starts."""
+    settings = WebhookSettings.load()
+    if not settings.hosts:
+        raise PushNotificationNotSupportedError(
+            "Push notifications are off. The operator can list hosts in PERDURE_WEBHOOK_HOSTS."
+        )
+    headers = {_TOKEN: config.token} if config.token else {}
+    if (auth := config.authentication).credentials:
+        headers[_AUTHORIZATION] = f"{auth.scheme} {auth.credentials}"
+    if not all(map(_HEADER_VALUE.fullmatch, headers.values())):
+        raise InvalidInput("The token, the scheme and the credentials must be printable ASCII.")
+    settings.check(config.url)
+    return Webhook(
+        name=config.id and check_name(config.id, "The config's id"),
+        url=config.url,
+        format=_LEGACY if legacy else _CURRENT,
+        secret=config.token.encode(),
+        headers=headers,
+    )
+
+
+def config_of(webhook: Webhook) -> TaskPushNotificationConfig:
+    config = TaskPushNotificationConfig(
+        id=webhook.name, task_id=webhook.run_id, url=webhook.url, token=webhook.headers.get(_TOKEN)
+    )
+    if authorization := webhook.headers.get(_AUTHORIZATION):
+        config.authentication.scheme = authorization.split()[0]  # credentials are not given back
+    return config
+
+
+async def attach(database: Database, webhook: Webhook, run_id: str, *, catch_up: bool) -> Webhook:
+    webhook = replace(webhook, run_id=run_id, name=webhook.name or run_id)
+    async with database.transaction() as connection:
+        await runs.lock(connection, run_id)  # so each change is either caught up with, or queued
+        if await webhooks.save(connection, webhook) and catch_up:
+            await webhooks.catch_up(connection, webhook)
+        if len(await webhooks.of_run(connection, run_id)) > _MAX_PER_TASK:
+            raise LimitExceeded(f"A task has at most {_MAX_PER_TASK} push configs. Delete one.")
+    return webhook
+
+
+def courier(control: Control) -> Courier:
+    reader = control.acting_as(Caller("push notifications", [ADMIN]))
+    formats = {name: partial(_body, reader, name) for name in (_CURRENT, _LEGACY)}
+    return Courier(control.backend.database, formats)
+
+
+async def _body(control: Control, format: str, delivery: Delivery) -> JsonObject:
+    """The task as it is now, so that a retry never brings old news."""
+    task = await TaskView(control, await control.run(delivery.run_id)).task()
+    if format == _LEGACY:
+        return to_compat_task(task).model_dump(mode="json", by_alias=True, exclude_none=True)
+    return MessageToDict(StreamResponse(task=task))
