@@ -1,0 +1,106 @@
+// A run's events, folded into the entries of its timeline: steps, and notes between them.
+
+import { hasEnded } from "../widgets/Status.js";
+
+const NOTES = ["artifact", "message", "state_edited", "signal_refused"];
+const UNFINISHED = ["running", "waiting"];
+
+export class History {
+  entries = [];
+  steps = new Map();
+  lastId = 0;
+  /** The id of the last event that changed more than streamed text. */
+  revision = 0;
+  status = null;
+
+  add(event) {
+    if (event.id <= this.lastId) return;
+    this.lastId = event.id;
+    if (event.type !== "token") this.revision = event.id;
+    if (event.type === "status") this.#changeStatus(event);
+    else if (NOTES.includes(event.type)) this.entries.push(event);
+    else if (event.step) CHANGES[event.type]?.(this.#stepOf(event), event.data, event.at);
+  }
+
+  #changeStatus(event) {
+    const { status } = event.data;
+    if (status === "paused" || this.status === "paused" || hasEnded(status)) this.entries.push(event);
+    this.status = status;
+    if (!hasEnded(status)) return;
+    for (const step of this.steps.values()) {
+      if (UNFINISHED.includes(step.status)) finish(step, "canceled", event.at);
+    }
+  }
+
+  #stepOf({ id, step: key, node, path, at }) {
+    if (!this.steps.has(key)) {
+      const step = {
+        ...{ type: "step", id, node, path, status: "running", startedAt: at, attempt: 1 },
+        ...{ streams: new Map(), requests: [], failures: [] },
+      };
+      this.steps.set(key, step);
+      this.entries.push(step);
+    }
+    return this.steps.get(key);
+  }
+}
+
+function start(step, data, at) {
+  Object.assign(step, data, { status: "running", startedAt: at, endedAt: null });
+}
+
+function finish(step, status, at) {
+  Object.assign(step, { status, endedAt: at });
+}
+
+const wasRefused = (step) => step.requests.at(-1)?.approved === false;
+
+// What each type of event does to its step.
+const CHANGES = {
+  node_started: start,
+  tool_started(step, data, at) {
+    start(step, { ...data, isTool: true }, at);
+  },
+  node_finished(step, data, at) {
+    finish(Object.assign(step, data), wasRefused(step) ? "rejected" : "completed", at);
+  },
+  tool_finished(step, data, at) {
+    const failure = wasRefused(step) ? "rejected" : "failed";
+    finish(Object.assign(step, data), data.error ? failure : "completed", at);
+  },
+  step_failed(step, data, at) {
+    step.failures.push(data);
+    if (data.retry_in == null) finish(step, "failed", at);
+  },
+  token(step, { stream, text }) {
+    step.streams.set(stream, (step.streams.get(stream) ?? "") + text);
+  },
+  reset(step, { stream }) {
+    step.streams.delete(stream);
+  },
+  usage(step, { model, input_tokens, output_tokens }) {
+    step.usage = {
+      model,
+      input_tokens: input_tokens + (step.usage?.input_tokens ?? 0),
+      output_tokens: output_tokens + (step.usage?.output_tokens ?? 0),
+    };
+  },
+  request_opened(step, data) {
+    step.requests.push({ ...data, status: "open" });
+    step.status = "waiting";
+  },
+  request_closed(step, data) {
+    Object.assign(step.requests.findLast((each) => each.request_id === data.request_id) ?? {}, data);
+    if (step.status === "waiting") step.status = "running";
+  },
+};
+
+/** A step that is under way, such as a subgraph, is only as active as its run. */
+export function shownStatus(step, runStatus) {
+  const idle = runStatus === "waiting" || runStatus === "paused";
+  return step.status === "running" && idle ? runStatus : step.status;
+}
+
+export const placeOf = (step) => [...step.path, step.node];
+
+export const isWithin = (place, outer) => outer.every((name, depth) => place[depth] === name);
