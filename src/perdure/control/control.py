@@ -19,7 +19,8 @@ _VERDICT_SECONDS = 5
 class Control(Starter):
     """Implements `perdure.control.api.Api` on Temporal and PostgreSQL."""
 
-    async def respond(self, request_id: str, reply: Reply) -> Request:
+    async def respond(self, request_id: str, reply: Reply, signal_id: str = "") -> Request:
+        """Calls with the same `signal_id` count as one, here and in `send`."""
         request, caller = await self.request(request_id), self.caller
         body = checked(reply.model_dump(exclude_none=True), "the reply")
         # The workflow judges. This only spares a reply that cannot win the trip.
@@ -28,7 +29,7 @@ class Control(Starter):
         assert run
         body |= {"request_id": request.id, "roles": caller.roles, "sent_at": time.time()}
         try:
-            judged = await self._signal(run, "respond", body)
+            judged = await self._signal(run, "respond", body, signal_id)
         except Conflict:
             answers.refuse_if_closed(await self.request(request_id))
             raise
@@ -42,8 +43,8 @@ class Control(Starter):
     ) -> Run:
         return await self._steer(run_id, "resume", {"message": message, "state": state})
 
-    async def send(self, run_id: str, text: str) -> Run:
-        return await self._steer(run_id, "message", {"text": text})
+    async def send(self, run_id: str, text: str, signal_id: str = "") -> Run:
+        return await self._steer(run_id, "message", {"text": text}, signal_id)
 
     async def cancel(self, run_id: str) -> Run:
         run = await self.summary(run_id)
@@ -58,15 +59,15 @@ class Control(Starter):
         await retention.forget_thread(self._database, thread_id)
         await retention.sweep(self._database)
 
-    async def _steer(self, run_id: str, name: str, body: JsonObject) -> Run:
+    async def _steer(self, run_id: str, name: str, body: JsonObject, signal_id: str = "") -> Run:
         run = await self.summary(run_id)
-        await self._signal(run, name, checked(body, f"the {name}"))
+        await self._signal(run, name, checked(body, f"the {name}"), signal_id)
         return await self.run(run.id)
 
-    async def _signal(self, run: Run, name: str, body: JsonObject) -> bool:
+    async def _signal(self, run: Run, name: str, body: JsonObject, signal_id: str = "") -> bool:
         """Raises the reason if it is refused. False if no worker has judged it in time."""
         _refuse_if_ended(run)
-        signal_id = new_id()
+        signal_id = signal_id or new_id()
         body = body | {"id": signal_id, "by": self.caller.name}
         if len(pack(body)) > MAX_SIGNAL_BYTES // 4:  # Temporal's JSON may be thrice the size
             await self._database.run(receipts.park, run.id, signal_id, body)

@@ -88,7 +88,7 @@ def _plain_part(part: Part) -> JsonObject:
     return content | {name: value for name, value in extras.items() if value}
 
 
-def proto_message(message: JsonObject, role: Role.ValueType, run: Run) -> Message:
+def proto_message(message: JsonObject, role: Role, run: Run) -> Message:
     return Message(
         message_id=message["id"],
         task_id=run.id,

@@ -8,7 +8,7 @@ from perdure.records import Request, Run, Status
 from perdure.server.a2a.parts import proto_message
 from perdure.values import JsonObject, plain
 
-STATES: dict[Status, TaskState.ValueType] = {
+STATES: dict[Status, TaskState] = {
     "queued": TaskState.TASK_STATE_SUBMITTED,
     "running": TaskState.TASK_STATE_WORKING,
     "paused": TaskState.TASK_STATE_WORKING,

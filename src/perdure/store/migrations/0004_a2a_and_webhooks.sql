@@ -6,7 +6,6 @@ CREATE TABLE perdure.task_messages (
     key text NOT NULL,  -- a hash of the sender and the whole message, to know a resend
     message bytea NOT NULL,
     replies bytea NOT NULL,  -- by request id, so that a resend never answers a later request
-    passed_on boolean NOT NULL DEFAULT false,
     created_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (run_id, key)
 );
