@@ -55,12 +55,14 @@ async def client(backend, task_queue):
 
 
 @pytest.fixture
-async def serve(backend, task_queue):
+async def serve(endpoints, backend, task_queue):
     """`await serve(graph)` runs a worker in this process until the test ends."""
     async with AsyncExitStack() as stack:
 
         async def serve(*graphs, grace=0, **options):
-            worker = Worker(graphs, backend=backend, grace=grace, **options)
+            # Temporal's SDK allows one worker for each client and task queue.
+            own = open_backend(endpoints.database_url, endpoints.temporal_address)
+            worker = Worker(graphs, backend=await stack.enter_async_context(own), grace=grace, **options)
             return await stack.enter_async_context(worker.running())
 
         yield serve

@@ -71,7 +71,7 @@ class Reply(BaseModel):
 
 
 class Answer(BaseModel):
-    """The reply that won. It is true when approved, so `if await ctx.confirm(...)` works."""
+    """The reply that won."""
 
     approved: bool
     feedback: str = ""
@@ -80,6 +80,10 @@ class Answer(BaseModel):
     by: str | None = None
     at: datetime
     expired: bool = False
+
+
+class Decision(Answer):
+    """An answer as a node gets it: true when approved, so `if await ctx.confirm(...)` is safe."""
 
     def __bool__(self) -> bool:
         return self.approved

@@ -27,3 +27,21 @@ def chain(name="chain", state=Notes, /, graph_options=None, **nodes):
     for source, target in pairwise([START, *nodes, END]):
         graph.add_edge(source, target)
     return graph
+
+
+def gated(ledger, name):
+    """A node that notes its start, and then waits for the gate of its name."""
+
+    async def node(state):
+        ledger.add(name)
+        await ledger.until(name)
+        return {"log": [name]}
+
+    return node
+
+
+def nested(graph, depth):
+    """Wraps a graph in others, named "level", "levellevel" and so on."""
+    for level in range(1, depth + 1):
+        graph = chain("level" * level, graph.schema.model, down=graph)
+    return graph

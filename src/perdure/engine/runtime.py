@@ -14,8 +14,8 @@ from perdure.graph.nodes import Node
 from perdure.graph.plan import Task
 from perdure.graph.questions import Question
 from perdure.graph.runtime import Suspended
-from perdure.records import Answer, EventType
-from perdure.store import messages, requests, steps
+from perdure.records import Decision, EventType
+from perdure.store import cleanups, messages, requests, steps
 from perdure.store.runs import RunFacts
 from perdure.values import JsonObject
 
@@ -40,11 +40,12 @@ class StepRuntime:
         self.thread_id = run.thread_id
         self.key = claim.key
         self.attempt = 1 + entry.failures + entry.cuts
+        self.failures = entry.failures
         self.metadata = run.metadata
         self.message = run.message
         self.is_root = call.scope is None
         self.memos: JsonObject = {}
-        self.answers: dict[str, Answer] = {}
+        self.answers: dict[str, Decision] = {}
         self.in_doubt = entry.in_doubt
 
         self.name = task.label or node.name
@@ -95,7 +96,7 @@ class StepRuntime:
         self.outbox.add_memo(name, value)
         await self._on_worker_loop(self.outbox.flush())
 
-    async def ask(self, slot: str, question: Question) -> Answer:
+    async def ask(self, slot: str, question: Question) -> Decision:
         if slot in self.answers:
             return self.answers[slot]
         if self.waiting is None:
@@ -119,6 +120,14 @@ class StepRuntime:
         if not await self._services.database.insist(steps.put_in_doubt, self._claim):
             raise asyncio.CancelledError
         self.in_doubt = self._claim.token
+
+    async def set_cleanup(self, name: str, handler: str, argument: Any) -> None:
+        insist = self._services.database.insist
+        await self._on_worker_loop(insist(cleanups.save, self._claim, name, handler, argument))
+
+    async def clear_cleanup(self, name: str) -> None:
+        insist = self._services.database.insist
+        await self._on_worker_loop(insist(cleanups.delete, self._claim, name))
 
     async def wait_turn(self, name: str, per_second: float) -> None:
         database = self._services.database

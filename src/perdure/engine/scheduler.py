@@ -43,7 +43,7 @@ from perdure.engine.wire import (
     ThreadFree,
     Wake,
 )
-from perdure.records import Failure
+from perdure.records import Failure, Status
 
 MAX_RUNNING = 64
 MAX_CHILDREN = 100
@@ -89,16 +89,15 @@ class Scheduler:
             slot.state, slot.child = "starting", outcome.child.workflow_id
             slot.steered_at = p.turn if p.mode == "run" else -1
             self._outbox.append(StartChild(outcome.child, self._step(position)[0]))
-        else:
+        elif outcome.kind in ("advanced", "finished", "refused"):
             del p.slots[position]
-            if outcome.kind == "advanced":
-                p.moved_to = outcome.round
-            elif outcome.kind == "refused":
+            p.moved_to = outcome.round if outcome.kind == "advanced" else p.moved_to
+            if outcome.kind == "refused":
                 self._stop("halt", Ending(status="rejected"))
-            elif outcome.kind == "failed":
-                self._stop("halt", Ending(status="failed", error=outcome.failure))
-            elif outcome.kind == "stopped":
-                self._stop("halt", Ending(status="canceled"))
+        else:
+            slot.state = "held"
+            status: Status = "failed" if outcome.kind == "failed" else "canceled"
+            self._stop("halt", Ending(status=status, error=outcome.failure))
 
     def child_started(self, scope: str) -> None:
         if (slot := self._slot(scope)) and slot.state == "starting":
@@ -158,6 +157,8 @@ class Scheduler:
         """An operator has reset the workflow to here. What was unfinished runs again."""
         p = self.progress
         p.thread_may_be_free, self._closed, self._told_parent = True, None, False
+        if p.ending:
+            p.ending, p.cancel_steps_at, p.mode = None, None, "run"
         if p.round:
             running = (at for at, slot in p.slots.items() if slot.state == "running")
             self._outbox += [CancelStep(p.round.id, position) for position in running]

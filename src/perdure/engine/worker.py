@@ -11,6 +11,7 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRu
 
 from perdure.engine.activities import HEARTBEAT_SECONDS, activities
 from perdure.engine.backend import Backend, open_backend
+from perdure.engine.cleanups import run_cleanups
 from perdure.engine.janitor import Janitor
 from perdure.engine.services import Services
 from perdure.engine.webhooks import Courier
@@ -96,6 +97,7 @@ class Worker:
             alive = asyncio.Event()
             chores = [outlasting_outages(lambda: self._pulse(services, alive))]
             chores.append(Courier(backend.database).run())
+            chores.append(run_cleanups(services))
             if self._home_queue:
                 chores.append(Janitor(backend.database, backend.workflows, self._home_queue).run())
             for chore in chores:
@@ -161,6 +163,7 @@ class Worker:
         return temporalio.worker.Worker(
             services.workflows.client,
             task_queue=task_queue,
+            build_id=services.build,  # the default hashes every loaded module, which takes a second
             workflows=[GraphWorkflow],
             activities=activities(services),
             workflow_runner=UnsandboxedWorkflowRunner(),  # no user code runs in the workflow

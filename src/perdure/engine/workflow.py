@@ -62,6 +62,7 @@ class GraphWorkflow:
         self._signals_in_flight = 0
         self._timer: tuple[float, asyncio.Task[None]] | None = None
         self._time = 0.0
+        self._was_reset = False
         self._tasks: set[asyncio.Task[None]] = set()
         workflow.register_random_seed_callback(self._on_reset)
 
@@ -70,6 +71,11 @@ class GraphWorkflow:
         thread = self._scheduler.progress.place.thread
         if payloads.read_memo().get("thread_id") != thread:
             workflow.upsert_memo({"thread_id": thread})
+        # A reset to the very first task comes before `_on_reset` is registered. `patched` is false
+        # when that task is only being replayed, as it is after a reset to any later point.
+        info = workflow.info()
+        if info.run_id != info.original_execution_run_id and workflow.patched("reset-to-start"):
+            self._was_reset = True
         while True:
             await self._wait_for_news()
             self._news = False
@@ -99,8 +105,7 @@ class GraphWorkflow:
 
     def _on_reset(self, seed: int) -> None:
         """Temporal gives a workflow a new random seed when, and only when, it is reset."""
-        self._scheduler.reset()
-        self._news = True
+        self._was_reset = self._news = True
 
     async def _wait_for_news(self) -> None:
         try:
@@ -108,6 +113,9 @@ class GraphWorkflow:
         except asyncio.CancelledError:
             if workflow.cancellation_reason() is None:
                 raise  # evicted from the worker's cache
+        if self._was_reset:  # only now, since the news that came with it dates from before it
+            self._was_reset = False
+            self._scheduler.reset()
         if workflow.cancellation_reason() is not None:
             self._scheduler.cancel()
 

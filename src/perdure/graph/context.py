@@ -16,7 +16,7 @@ from perdure.graph.questions import Audience, Duration, Question
 from perdure.graph.runtime import Runtime
 from perdure.graph.transcript import user_message
 from perdure.graph.typed import adapter_for, rebuild, reference, revive
-from perdure.records import Answer
+from perdure.records import Decision
 from perdure.values import JsonObject, checked, explain, pack, plain
 
 T = TypeVar("T")
@@ -100,7 +100,7 @@ class Context:
             await self._runtime.remember(memo, stored)
         return rebuild(*self._runtime.memos[memo])  # type: ignore[no-any-return]
 
-    async def ask(self, question: Question) -> Answer:
+    async def ask(self, question: Question) -> Decision:
         """The general form of `confirm`, `form` and `permission`."""
         # The slot depends on what is shown, so an answer never serves a different question.
         shown = checked([question.prompt, question.details, question.arguments], "the question")
@@ -114,7 +114,7 @@ class Context:
         users: Sequence[str] = (),
         roles: Sequence[str] = (),
         expires: Duration | None = None,
-    ) -> Answer:
+    ) -> Decision:
         """Asks for a yes or a no. An expired request is a no."""
         audience = dict(Audience.of(users, roles, expires))
         shown = plain(details or {})
@@ -127,7 +127,7 @@ class Context:
         users: Sequence[str] = (),
         roles: Sequence[str] = (),
         expires: Duration | None = None,
-    ) -> Answer:
+    ) -> Decision:
         """Asks to be granted `scope`. Check the result: it is false if refused."""
         audience = dict(Audience.of(users, roles, expires))
         prompt, details = f"Allow {scope}?", {"scope": scope}
@@ -209,3 +209,8 @@ class Context:
         name = f"{kind}-{digest(_enclosing.get(), identity)}"
         self._uses[name] += 1
         return f"{name}-{self._uses[name]}"
+
+
+def durable_slot(context: Context, kind: str, identity: Any) -> tuple[Runtime, str]:
+    """For calls built on a step's memory: a name that is the same each time the step gets here."""
+    return context._runtime, context._slot(kind, identity)

@@ -211,9 +211,10 @@ class SubgraphNode(GraphNode):
             lambda: self.graph.opening({}, self._given(values, task)),
             shares_state=not (task.sent or self.input),
         )
-        if final.get(REFUSED):
-            return [{REFUSED: True}]
-        return await runtime.in_thread(lambda: self._writes(final))
+        refusal = [{REFUSED: True}] if final[REFUSED] else []
+        if refusal and self.output:  # which expects a finished state
+            return refusal
+        return await runtime.in_thread(lambda: self._writes(final)) + refusal
 
     def _given(self, values: JsonObject, task: Task) -> Any:
         if self.input:

@@ -101,7 +101,10 @@ class ProviderModel(LanguageModel):
                     event.delta, wire.TextPartDelta
                 ):
                     show(event.delta.content_delta)
-            return stream.get()
+            response = stream.get()
+        if self._model.base_url and _stopped_short(response):
+            raise PassingModelError(f"The model {self.name} ended its stream with no finish reason.")
+        return response
 
     def _history(self, prompt: Prompt) -> list[wire.ModelMessage]:
         messages = prompt.messages
@@ -122,6 +125,13 @@ def _can_stream(model: models.Model) -> bool:
     if isinstance(model, FunctionModel):
         return model.stream_function is not None
     return type(model).request_stream is not models.Model.request_stream
+
+
+def _stopped_short(response: wire.ModelResponse) -> bool:
+    """A proxy can close a stream cleanly halfway, and Pydantic AI may then assume it finished."""
+    if "finish_reason" in (response.provider_details or {}):
+        return False
+    return response.finish_reason is None or not response.usage.output_tokens
 
 
 def _definition(tool: ToolSpec, kind: Any) -> ToolDefinition:

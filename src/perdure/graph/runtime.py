@@ -6,13 +6,16 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from perdure.graph.questions import Question
-from perdure.records import Answer, EventType
+from perdure.records import Decision, EventType
 from perdure.values import JsonObject
 
 if TYPE_CHECKING:
     from perdure.graph.graph import Graph
 
 T = TypeVar("T")
+
+# What `set_cleanup` may name. Filled as modules load, so every worker with that code has it.
+CLEANUP_HANDLERS: dict[str, Callable[[Any], Awaitable[None]]] = {}
 
 
 class Suspended(BaseException):
@@ -31,11 +34,12 @@ class Runtime(Protocol):
     thread_id: str
     key: str
     attempt: int
+    failures: int  # the earlier attempts that raised, in this run
     metadata: JsonObject
     message: JsonObject | None
     is_root: bool
     memos: JsonObject
-    answers: dict[str, Answer]
+    answers: dict[str, Decision]
     in_doubt: str | None
 
     @property
@@ -46,7 +50,7 @@ class Runtime(Protocol):
 
     async def remember(self, name: str, value: Any) -> None: ...
 
-    async def ask(self, slot: str, question: Question) -> Answer:
+    async def ask(self, slot: str, question: Question) -> Decision:
         """The answer in this slot. If there is none yet, raises Suspended."""
 
     def announce(self, data: JsonObject) -> None:
@@ -60,6 +64,11 @@ class Runtime(Protocol):
 
     async def put_in_doubt(self) -> None:
         """From here until the commit, a cut leaves the outcome unknown."""
+
+    async def set_cleanup(self, name: str, handler: str, argument: Any) -> None:
+        """Unless cleared, a worker calls the handler once this step will not run again."""
+
+    async def clear_cleanup(self, name: str) -> None: ...
 
     async def wait_turn(self, name: str, per_second: float) -> None: ...
 

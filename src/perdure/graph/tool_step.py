@@ -13,7 +13,7 @@ from perdure.graph.questions import Question
 from perdure.graph.runtime import Runtime, StepError
 from perdure.graph.tool import Tool, Toolset
 from perdure.graph.transcript import last_turn, tool_message
-from perdure.records import Answer
+from perdure.records import Decision
 from perdure.values import JsonObject, checked, clip, pack
 
 if TYPE_CHECKING:
@@ -44,11 +44,11 @@ def _describe(error: Exception) -> str:
     return clip(str(error) if known else f"{type(error).__name__}: {error}", 10_000)
 
 
-def _who(answer: Answer) -> str:
+def _who(answer: Decision) -> str:
     return f"A person ({answer.by})" if answer.by else "A person"
 
 
-def _edit_note(approval: Answer | None) -> str | None:
+def _edit_note(approval: Decision | None) -> str | None:
     if approval is None or approval.arguments is None:
         return None
     edited = pack(approval.arguments).decode(errors="replace")
@@ -101,8 +101,7 @@ class ToolNode(Node):
             if approval.arguments is not None:
                 arguments, parsed = approval.arguments, self._parse(tool, approval.arguments)
 
-        # A subgraph needs no such guard: each of its own steps has one.
-        once = (tool.policy.once or approval is not None) and tool.subgraph is None
+        once = (tool.policy.once or approval is not None) and not tool.resumes
         while True:
             if runtime.in_doubt and (
                 settled := await self._settle(tool.spec, call, arguments, runtime)

@@ -1,0 +1,88 @@
+import pytest
+
+from perdure import END, START, Confirm, Graph, Worker
+from perdure.control import maintenance
+from perdure.graph.registry import Registry
+from tests.support.graphs import Notes, chain, gated, logs, nested
+
+
+def version(name="check", state=Notes, *, extra=False, **options):
+    check = {"action": logs(name), "confirm": Confirm(f"{name}?"), **options}
+    return chain(
+        "app", state, a=logs("a"), **{name: check}, **({"new": logs("new")} if extra else {})
+    )
+
+
+@pytest.fixture
+def waiting_run(backend, client):
+    async def start(graph):
+        async with Worker([graph], backend=backend).running():
+            return await client.wait(await client.start(graph))
+
+    return start
+
+
+async def broken_by(backend, task_queue, graph):
+    return [b async for b in maintenance.check(backend.database, Registry([graph]), task_queue)]
+
+
+async def test_scenario_17_a_waiting_run_survives_a_new_node_and_an_aliased_rename(
+    serve, client, backend, task_queue, waiting_run
+):
+    run = await waiting_run(version())
+    new = version("review", extra=True, aliases=["check"])
+    assert await broken_by(backend, task_queue, new) == []
+    await serve(new)
+    await client.approve(run.requests[0])
+    assert (await client.result(run)).output["log"] == ["a", "review", "new"]
+
+
+class Stricter(Notes):
+    owner: str
+
+
+@pytest.mark.parametrize(
+    ("depth", "broken", "named"),
+    [
+        (0, version("review"), "'check'"),
+        (2, version("review"), "'check'"),
+        (0, version(state=Stricter), "owner"),
+        (0, chain("another", a=logs("a")), "'app'"),
+    ],
+)
+async def test_scenario_17_a_run_that_the_code_breaks_pauses_until_it_is_fixed(
+    serve, client, backend, task_queue, waiting_run, depth, broken, named
+):
+    run = await waiting_run(nested(version(), depth))
+    [breakage] = await broken_by(backend, task_queue, nested(broken, depth))
+    assert breakage.run_id == run.id and named in breakage.problem
+    async with Worker([nested(broken, depth)], backend=backend).running():
+        await client.approve(run.requests[0])
+        paused = await client.wait(run, ["paused"])
+    assert named in paused.pause_reason.message
+    await serve(nested(version(), depth))
+    assert (await client.result(run)).output["log"] == ["a", "check"]
+
+
+async def test_a_removed_confirmation_still_honours_a_refusal(serve, client, waiting_run):
+    run = await waiting_run(version())
+    await serve(chain("app", a=logs("a"), check=logs("check")))
+    await client.reject(run.requests[0])
+    assert (await client.result(run)).status == "rejected"
+
+
+async def test_in_a_rolling_deploy_a_new_step_finds_a_new_worker(serve, client, ledger):
+    def app(*last):
+        graph = Graph("app", Notes).add_node("a", gated(ledger, "a")).add_edge(START, "a")
+        for name in last:
+            graph.add_node(name, logs(name)).add_edge("a", name).add_edge(name, END)
+        return graph
+
+    names = [f"new{number}" for number in range(6)]
+    await serve(app("old", *names), concurrency=2)
+    run = await client.start("app")
+    await ledger.wait_for("a")
+    await serve(app("old"))
+    ledger.open("a")
+    run = await client.wait(run)
+    assert (run.status, run.output["log"]) == ("completed", ["a", "old", *names])

@@ -1,0 +1,37 @@
+"""The fixture that authors get, used as they would use it."""
+
+from perdure import Agent, tool
+from perdure.testing import Call, ScriptedModel
+from tests.support.graphs import chain
+from tests.integration.test_requests import Address
+
+
+@tool(confirm=True, roles=["finance"])
+def refund(cents: int) -> str:
+    return f"refunded {cents}"
+
+
+support = Agent("support", "openai:gpt-5", tools=[refund])
+
+
+def test_an_approval_in_ten_lines(perdure):
+    run = perdure.run(
+        support, "Refund me", model=ScriptedModel([Call("refund", cents=900), "Done."])
+    )
+    assert run.requests[0].arguments == {"cents": 900}
+    run = perdure.approve(run, arguments={"cents": 500})
+    assert run.output == {"answer": "Done."}
+    assert [e.data["result"] for e in perdure.events(run) if e.type == "tool_finished"] == [
+        "refunded 500"
+    ]
+
+
+def test_a_form_and_a_refusal(perdure):
+    async def ask(state, ctx):
+        return {
+            "log": [(await ctx.form(Address, "Where?")).city, (await ctx.confirm("Sure?")).feedback]
+        }
+
+    run = perdure.answer(perdure.run(chain(ask=ask)), {"city": "Oslo"})
+    assert perdure.reject(run, "no").output["log"] == ["Oslo", "no"]
+    assert support.model == "openai:gpt-5"

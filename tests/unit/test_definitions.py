@@ -1,0 +1,93 @@
+"""Bad graphs and tools are refused when loaded, by name and with the fix."""
+
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, Field, SecretStr
+
+from perdure import END, START, Agent, Confirm, Context, Graph, tool
+from perdure.errors import GraphError, InvalidInput
+from perdure.graph.describe import describe, mermaid
+from perdure.graph.registry import Registry
+from tests.support.graphs import Notes, chain, logs
+
+NODE = logs("x")
+
+
+class Needy(BaseModel):
+    topic: str
+
+
+class Secretive(BaseModel):
+    key: SecretStr | None = None
+
+
+class Forgetful(BaseModel):
+    cache: int = Field(0, exclude=True)
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda: chain(plan=NODE).add_edge("plan", "plna"), ["'plna'", "Did you mean 'plan'"]),
+        (lambda: chain(a=NODE).add_node("lost", NODE), ["'lost'", "Add an edge"]),
+        (lambda: chain(a=NODE).add_node("b", NODE).add_edge("a", "b"), ["add_edge('b', END)"]),
+        (lambda: Graph("g", Notes).add_node("a", NODE), ["add_edge(START, 'a')"]),
+        (lambda: chain(a=NODE).add_node("a", NODE), ["two nodes named 'a'"]),
+        (lambda: chain(a=NODE).add_edge(END, START), ["backwards"]),
+        (lambda: chain(a=NODE).add_edge("a", ["b", "c"]), ["one for each"]),
+        (lambda: chain(a=NODE).add_conditional_edges("a", NODE, ["zz"]), ["'zz'"]),
+        (lambda: chain(a=None), ["'a' does nothing"]),
+        (lambda: chain(a=lambda: None), ["'a' must be a function of (state)"]),
+        (lambda: chain(a=lambda state, ctx, db: None), ["'a'", "'db'"]),
+        (lambda: chain(a={"confirm": Confirm("?", approved="ok")}), ["'a'", "'ok'"]),
+        (lambda: chain(a={"confirm": True}), ["'a' needs confirm=Confirm"]),
+        (lambda: chain(a={"action": NODE, "aliases": ["b"]}, b=NODE), ["alias 'b'"]),
+        (lambda: chain(a=chain("sub", Needy, b=NODE)), ["'a'", "'topic'", "input="]),
+        (lambda: chain(a=chain("chain", b=NODE)), ["Two different graphs are named 'chain'"]),
+        (lambda: chain(graph_options={"output": Needy}, a=NODE), ["output", "'topic'"]),
+        (lambda: chain("g", Secretive, a=NODE), ["Secretive.key"]),
+        (lambda: chain("g", Forgetful, a=NODE), ["Forgetful.cache"]),
+        (lambda: Graph("g", dict), ["pydantic model"]),
+        (lambda: Graph("a/b", Notes), ["cannot name a graph"]),
+        (lambda: Agent("g", tools=[tool(print, name="has space")]), ["cannot name a tool"]),
+        (lambda: Agent("g", tools=[tool(lambda *rest: 1, name="t")]), ["'t'", "*rest"]),
+        (lambda: Agent("g", tools=[tool(lambda: 1, name="t")] * 2), ["'t' is taken"]),
+    ],
+)
+def test_a_bad_graph_is_refused(build, words):
+    with pytest.raises(GraphError) as refusal:
+        Registry([build()])
+    assert all(word in str(refusal.value) for word in words), refusal.value
+
+
+def test_a_tools_schema_comes_from_its_signature_and_docstring():
+    @tool
+    def book(
+        schema: Annotated[int, Field(gt=0)], ctx: Context, cabin: Literal["a", "b"] = "a"
+    ) -> str:
+        """Book a seat.
+
+        Args:
+            schema: Which plan.
+        """
+        return cabin
+
+    assert book.spec.description == "Book a seat."
+    assert book.spec.parameters["required"] == ["schema"]
+    properties = book.spec.parameters["properties"]
+    assert list(properties) == ["schema", "cabin"]
+    assert (properties["schema"]["description"], properties["cabin"]["enum"]) == (
+        "Which plan.",
+        ["a", "b"],
+    )
+    assert book.parse({"schema": "2"}) == {"schema": 2, "cabin": "a"}
+    with pytest.raises(InvalidInput, match="schema: Input should be greater than 0"):
+        book.parse({"schema": 0})
+    assert book(1, None, "b") == "b"
+
+
+def test_a_diagram_keeps_names_as_text():
+    diagram = mermaid(describe(chain(**{'say "hi"]-->x': NODE}), ""))
+    assert 'n0["say #34;hi#34;#93;--#62;x"]' in diagram
+    assert diagram.endswith("start --> n0\n    n0 --> stop")

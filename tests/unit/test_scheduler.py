@@ -1,0 +1,268 @@
+"""The scheduler, with no server: random graphs, under random orders of signals and results."""
+
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from perdure.engine import scheduler as rules
+from perdure.engine.progress import (
+    CancelStep,
+    Continue,
+    Finish,
+    Progress,
+    RunStep,
+    StartChild,
+    Tell,
+)
+from perdure.engine.scheduler import Scheduler
+from perdure.engine.wire import (
+    Brief,
+    Child,
+    Chore,
+    Ending,
+    Note,
+    Outcome,
+    Place,
+    Recorded,
+    Report,
+    Round,
+    Wake,
+)
+from perdure.records import Failure
+
+# A graph is a list of rounds, a round is (ordered, steps), and a step is a word or a subgraph.
+WORDS = st.sampled_from(["works"] * 6 + ["asks", "asks", "is held", "fails"])
+GRAPHS = st.recursive(
+    st.lists(
+        st.tuples(st.booleans(), st.lists(WORDS, min_size=1, max_size=4)), min_size=1, max_size=3
+    ),
+    lambda graphs: st.lists(
+        st.tuples(st.booleans(), st.lists(WORDS | graphs, min_size=1, max_size=3)),
+        min_size=1,
+        max_size=2,
+    ),
+    max_leaves=5,
+)
+SIGNALS = st.lists(
+    st.sampled_from(["pause", "resume", "resume", "noise", "continue", "cancel"]), max_size=8
+)
+
+
+@dataclass
+class Workflow:
+    graph: list
+    scheduler: Scheduler
+    history_is_long: bool = False
+    ending: Ending | None = None
+    execution: int = 0
+    running: set = field(default_factory=set)
+
+
+class World:
+    """Plays Temporal, the activities and the people. What is due happens in a random order."""
+
+    def __init__(self, graph, seed):
+        self.random = random.Random(seed)
+        self.now = 1.0
+        self.due = []
+        self.workflows = {"root": Workflow(graph, Scheduler(Progress(place=self.place("root"))))}
+        self.finished, self.past, self.canceled = Counter(), set(), set()
+        self.open = {}
+        self.status = "queued"
+
+    def place(self, scope):
+        return Place(run="root", thread="t", graph="g", scope=scope)
+
+    def round(self, name, number):
+        rounds = self.workflows[name].graph
+        ordered, steps = rounds[number] if number < len(rounds) else (False, [])
+        key = f"{name.replace('.', '_')}#{number}"
+        return Round(id=key, names=["step"], steps=[0] * len(steps), ordered=ordered)
+
+    def settle(self, signals):
+        signals = list(signals)
+        for _ in range(20_000):
+            for name in list(self.workflows):
+                self.decide(name)
+            if self.workflows["root"].ending:
+                return
+            self.now += self.random.choice([0, 0.1, 3])
+            if signals and (not self.due or self.random.random() < 0.15):
+                self.signal(signals.pop())
+            elif self.due:
+                self.due.pop(self.random.randrange(len(self.due)))()
+            else:
+                assert self.status == "paused", "the run is stuck"
+                self.signal("resume")
+        raise AssertionError("the run never ends")
+
+    def signal(self, name):
+        root = self.workflows["root"].scheduler
+        if name == "cancel":
+            root.cancel()
+        elif name == "continue":
+            self.random.choice(list(self.workflows.values())).history_is_long = True
+        else:
+            root.receive(Note(kind="signal", name=name))
+
+    def decide(self, name):
+        workflow = self.workflows[name]
+        if workflow.ending:
+            return
+        for command in workflow.scheduler.decide(self.now, workflow.history_is_long):
+            match command:
+                case RunStep(call=call):
+                    self.start_step(name, workflow, call)
+                case CancelStep(round, position):
+                    self.canceled.add(f"{round}.{position}")
+                case Chore():
+                    self.later(
+                        workflow,
+                        lambda c=command: workflow.scheduler.chore_ended(self.chore(name, c)),
+                    )
+                case StartChild(child=child):
+                    self.start_child(name, workflow, child)
+                case Tell(target, message):
+                    self.due.append(
+                        lambda t=target, m=message: self.workflows[t].scheduler.receive(m)
+                    )
+                case Continue():
+                    carried = Progress(**workflow.scheduler.progress.to_json())
+                    workflow.scheduler, workflow.history_is_long = Scheduler(carried), False
+                    workflow.execution += 1
+                    workflow.running.clear()
+                    return self.decide(name)
+                case Finish(ending=ending):
+                    assert not workflow.running, "it ended with steps running"
+                    workflow.ending = ending
+
+    def later(self, workflow, happen):
+        execution = workflow.execution
+        self.due.append(lambda: workflow.execution == execution and happen())
+
+    def start_step(self, name, workflow, call):
+        key, number = f"{call.round}.{call.position}", int(call.round.rpartition("#")[2])
+        ordered, steps = workflow.graph[number]
+        assert key not in workflow.running and not self.finished[key]
+        assert self.status != "paused", "a step started in a paused run"
+        if ordered:
+            assert all(self.finished[f"{call.round}.{at}"] for at in range(call.position))
+        workflow.running.add(key)
+        assert len(workflow.running) <= rules.MAX_RUNNING
+
+        def end():
+            workflow.running.remove(key)
+            outcome = self.outcome(name, key, steps[call.position], call)
+            if outcome.kind == "finished":
+                self.finished[key] += 1
+                if len(steps) == 1:
+                    outcome = Outcome(round=self.round(name, number + 1))
+            workflow.scheduler.step_ended(call.round, call.position, outcome)
+
+        self.later(workflow, end)
+
+    def outcome(self, name, key, step, call):
+        if key in self.canceled:
+            return Outcome(kind="stopped")
+        if step == "fails" or call.child_error:
+            return Outcome(kind="failed", failure=Failure(code="x", message="x"))
+        if (
+            step == "works"
+            or key in self.past
+            or (key in self.workflows and self.workflows[key].ending)
+        ):
+            return Outcome(kind="finished")
+        if step == "asks":
+            self.open.setdefault(key, name)
+            return Outcome(kind="asked", request=key)
+        if step == "is held":
+            self.past.add(key)
+            return Outcome(kind="held")
+        assert key not in self.workflows, "a subgraph was started twice"
+        self.subgraph = step
+        return Outcome(
+            kind="subgraph", child=Child(workflow_id=key, place=self.place(key), round=Round(id=""))
+        )
+
+    def start_child(self, name, workflow, child):
+        key = child.workflow_id
+        self.workflows[key] = Workflow(self.subgraph, None)
+        progress = Progress(place=child.place, root="root", parent=name, round=self.round(key, 0))
+        self.workflows[key].scheduler = Scheduler(progress)
+        self.later(workflow, lambda: workflow.scheduler.child_started(key))
+
+    def chore(self, name, chore):
+        if chore.name == "begin":
+            return Report(round=self.round(name, 0))
+        if chore.name == "merge":
+            number = int(chore.round.rpartition("#")[2])
+            size = len(self.workflows[name].graph[number][1])
+            assert all(self.finished[f"{chore.round}.{at}"] for at in range(size))
+            return Report(round=self.round(name, number + 1))
+        if chore.name == "close":
+            return Report(closed=chore.ending or Ending(status="completed"))
+        return Report(recorded=self.record(chore))
+
+    def record(self, chore):
+        result = Recorded(status="running", paused=chore.paused, open_requests=1)
+        for note in chore.notes:
+            if note.kind == "asked":
+                result.opened.append(Brief(id=note.id, kind="confirm", prompt=""))
+                answer = Note(kind="signal", name="respond", body=note.id)
+                self.due.append(lambda a=answer: self.workflows["root"].scheduler.receive(a))
+            elif note.name == "respond":
+                self.past.add(note.body)
+                asker = self.open[note.body]
+                result.closed.append(note.body)
+                result.wakes.append(
+                    Wake(request=note.body, workflow_id=None if asker == "root" else asker)
+                )
+            elif note.kind == "held" or note.name in ("pause", "resume"):
+                result.paused = note.name != "resume"
+                result.resumed |= note.name == "resume"
+        result.status = self.status = "paused" if result.paused and chore.quiet else "running"
+        return result
+
+
+def steps_of(graph):
+    for _, steps in graph:
+        for step in steps:
+            yield step
+            if isinstance(step, list):
+                yield from steps_of(step)
+
+
+@settings(max_examples=600)
+@given(GRAPHS, SIGNALS, st.integers())
+def test_every_run_ends_rightly_and_no_step_finishes_twice(graph, signals, seed):
+    world = World(graph, seed)
+    world.settle(signals)
+    steps, status = list(steps_of(graph)), world.workflows["root"].ending.status
+    allowed = {"failed" if "fails" in steps else "completed"} | (
+        {"canceled"} if "cancel" in signals else set()
+    )
+    assert status in allowed
+    assert all(workflow.ending for workflow in world.workflows.values()), (
+        "a subgraph was left behind"
+    )
+    assert set(world.finished.values()) <= {1}
+    if status == "completed":
+        assert len(world.finished) == len(steps)
+
+
+def test_a_wide_round_keeps_its_state_small():
+    world = World([(False, ["asks"] * 3000)], seed=1)
+    scheduler = world.workflows["root"].scheduler
+    scheduler.decide(0)
+    scheduler.chore_ended(Report(round=world.round("root", 0)))
+    while commands := scheduler.decide(0):
+        for command in commands:
+            if isinstance(command, Chore):
+                scheduler.chore_ended(Report(recorded=Recorded(status="waiting")))
+            else:
+                call = command.call
+                scheduler.step_ended(call.round, call.position, Outcome(kind="asked", request="r"))
+    assert len(scheduler.progress.slots) == rules.MAX_SLOTS
