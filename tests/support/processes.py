@@ -8,6 +8,7 @@ import signal
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from tests.support.waiting import eventually
@@ -66,6 +67,7 @@ class Processes:
         self.env = env
         self._folder = folder
         self._started = []
+        self._numbers = count()
 
     async def _spawn(self, args, env, cwd, **streams):
         merged = os.environ | {"PYTHONPATH": str(ROOT)} | self.env | (env or {})
@@ -79,7 +81,7 @@ class Processes:
 
     async def start(self, *args, env=None, cwd=ROOT):
         """In the background. A None in `env` unsets that variable."""
-        log_path = self._folder / f"{args[0]}-{len(self._started)}.log"
+        log_path = self._folder / f"{args[0]}-{next(self._numbers)}.log"
         with log_path.open("w") as log:
             process = Process(await self._spawn(args, env, cwd, stdout=log, stderr=log), log_path)
         self._started.append(process)
