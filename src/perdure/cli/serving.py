@@ -11,13 +11,13 @@ import click
 from perdure import devstack
 from perdure.cli.common import asynchronous, say
 from perdure.cli.working import grace_option, on_stop_signal
-from perdure.engine.backend import Backend, open_backend
+from perdure.engine.backend import open_backend
 from perdure.engine.worker import Worker
 from perdure.graph.registry import Registry
 from perdure.logs import configure_logging
 from perdure.server.hosting import LOOPBACK, serving
 from perdure.server.settings import ServerSettings
-from perdure.server.upkeep import tend_every_queue
+from perdure.server.upkeep import janitors
 from perdure.settings import Settings
 
 DEFAULT_PORT = 8000
@@ -50,33 +50,27 @@ async def _until_signal(
             inside = False
 
 
-async def _tend(stack: AsyncExitStack, backend: Backend) -> None:
-    """Never returns. Shielded, so that stopping does not wait for a query in an outage."""
-    tending = asyncio.create_task(tend_every_queue(backend))
-    stack.callback(tending.cancel)
-    await asyncio.shield(tending)
-
-
 @click.command(context_settings={"show_default": True})
 @click.option("--host", default=LOOPBACK, help="Any other than loopback needs auth.")
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 picks one.")
 @click.option(
     "--linger",
-    type=click.FloatRange(0),
+    type=click.IntRange(0),
     default=1,
     metavar="SECONDS",
     help="After SIGTERM, how long to go on answering while /readyz says no.",
 )
 @asynchronous
-async def serve(host: str, port: int, linger: float) -> None:
+async def serve(host: str, port: int, linger: int) -> None:
     """It holds no state and needs none of your code, so run as many as you like."""
     configure_logging()
     settings = ServerSettings.load()
     async with _until_signal() as stack:
         backend = await stack.enter_async_context(open_backend(upgrade=True))
         url = await stack.enter_async_context(serving(backend, settings, host, port, linger=linger))
+        stack.enter_context(janitors(backend))
         log.info("Listening on %s", url)
-        await _tend(stack, backend)
+        await asyncio.Future()
 
 
 @click.command(context_settings={"show_default": True})
@@ -114,9 +108,11 @@ async def dev(modules: Sequence[str], port: int | None, no_worker: bool, grace: 
         url = await stack.enter_async_context(
             serving(backend, server_settings, port=wanted, or_any_port=port is None)
         )
+        stack.enter_context(janitors(backend))
         say(f"\n  Console and API  {url}", bold=True)
         if backend.embedded:
             say(f"  Temporal UI      {backend.embedded.temporal_ui_url}")
             stack.enter_context(devstack.advertise_api(settings.stack_home, url))
         say("\n  Ready. Ctrl-C stops it.\n")
-        await _tend(stack, backend)
+        while not (worker and worker.draining):  # one that fails drains, and raises as we leave
+            await asyncio.sleep(1)

@@ -48,7 +48,7 @@ async def serving(
     port: int = 0,
     *,
     or_any_port: bool = False,
-    linger: float = 0,
+    linger: int = 0,
 ) -> AsyncIterator[str]:
     """Gives the URL. On leaving, it reports unready for `linger` seconds before the port closes."""
     if backend.embedded and not settings.temporal_ui_url:

@@ -1,5 +1,6 @@
 """Errors as RFC 9457 problem documents."""
 
+from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
 
@@ -8,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
 from perdure import errors, records
 from perdure.server.bodies import Json
@@ -59,6 +61,14 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {n: {"description": HTTPStatus(n).phrase, "content": content} for n in statuses}
 
 
+def _methods_of(request: Request) -> Iterator[str]:
+    """Starlette names only those of the first route that has this path."""
+    for method in ("GET", "POST", "DELETE"):
+        scope = {**request.scope, "method": method}
+        if any(route.matches(scope)[0] == Match.FULL for route in request.app.routes):
+            yield method
+
+
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(errors.PerdureError)
     async def known(_: Request, error: errors.PerdureError) -> Response:
@@ -76,11 +86,13 @@ def handle_errors(app: FastAPI) -> None:
         return problem(errors.InvalidInput(detail, fields))
 
     @app.exception_handler(HTTPException)
-    async def from_routing(_: Request, error: HTTPException) -> Response:
+    async def from_routing(request: Request, error: HTTPException) -> Response:
         code = HTTPStatus(error.status_code).name.lower()
         code = errors.LimitExceeded.code if error.status_code == 413 else code
         response = _document(error.status_code, code, error.detail)
         response.headers.update(error.headers or {})
+        if error.status_code == 405 and request.scope["path"].startswith("/v1/"):
+            response.headers["Allow"] = ", ".join(_methods_of(request))
         return response
 
     @app.exception_handler(ClientDisconnect)

@@ -205,7 +205,7 @@ async def respond(
         request = await control.respond(request_id, reply)
     except AlreadyAnswered as error:
         request = await control.request(request_id)
-        return problem(error, by=getattr(request.answer, "by", None), request=request)
+        return problem(error, by=request.answer.by if request.answer else None, request=request)
     return Json(request, 202 if request.status == "open" else 200)
 
 

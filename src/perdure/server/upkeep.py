@@ -1,8 +1,8 @@
 """Keeps the run table true while no worker is up to do it."""
 
 import asyncio
-from contextlib import suppress
-from typing import NoReturn
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from perdure.engine.backend import Backend
 from perdure.engine.janitor import Janitor
@@ -13,18 +13,27 @@ from perdure.store import catalog
 _CATALOG_SECONDS = 5
 
 
-async def tend_every_queue(backend: Backend) -> NoReturn:
-    """Runs a janitor for each task queue that the catalog names, now or later."""
-    janitors: dict[str, asyncio.Task[None]] = {}
+@contextmanager
+def janitors(backend: Backend) -> Iterator[None]:
+    """Runs one for each task queue that the catalog names, now or later."""
+    task = asyncio.create_task(_tend_every_queue(backend))
+    try:
+        yield
+    finally:
+        task.cancel()
+
+
+async def _tend_every_queue(backend: Backend) -> None:
+    running: dict[str, asyncio.Task[None]] = {}
     queues = {Settings.load().task_queue}
     try:
         while True:
             with suppress(Unavailable):
                 queues |= {graph.task_queue for graph in await backend.database.run(catalog.every)}
-            for queue in queues - janitors.keys():
+            for queue in queues - running.keys():
                 janitor = Janitor(backend.database, backend.workflows, queue)
-                janitors[queue] = asyncio.create_task(janitor.run())
+                running[queue] = asyncio.create_task(janitor.run())
             await asyncio.sleep(_CATALOG_SECONDS)
     finally:
-        for task in janitors.values():
+        for task in running.values():
             task.cancel()
