@@ -1,7 +1,7 @@
 """What Perdure tells its callers. The Python client, the CLI and the HTTP API share these."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
@@ -33,6 +33,7 @@ EventType = Literal[
     "signal_refused",  # signal, code, reason
 ]
 
+Cursor = Annotated[str, Field(json_schema_extra={"pattern": "^[0-9]{0,18}$"})]
 Item = TypeVar("Item")
 
 
@@ -170,7 +171,7 @@ class RunFilter(BaseModel):
     graph: str | None = None
     thread_id: str | None = None
     business_key: str | None = None
-    cursor: str | None = None
+    cursor: Cursor | None = None
     limit: int = Field(50, ge=1, le=500)
 
 
@@ -179,7 +180,7 @@ class RequestFilter(BaseModel):
     run_id: str | None = None
     thread_id: str | None = None
     answerable: bool = Field(False, description="Only those that the caller may answer.")
-    cursor: str | None = None
+    cursor: Cursor | None = None
     limit: int = Field(50, ge=1, le=500)
 
 

@@ -96,7 +96,8 @@ def parse_json(text: str | bytes, what: str) -> Any:
 def check_name(value: object, what: str) -> str:
     """Ids and keys are indexed, logged and put in URLs, so they must be short, plain text."""
     if not (isinstance(value, str) and 0 < len(value) <= MAX_NAME_LENGTH and value.isprintable()):
-        raise InvalidInput(f"{what} must be 1 to {MAX_NAME_LENGTH} printable characters.")
+        rule = f"must be 1 to {MAX_NAME_LENGTH} printable characters"
+        raise InvalidInput(f"{what} {rule}.", {what: rule})
     return value
 
 

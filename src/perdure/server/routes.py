@@ -6,6 +6,7 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Depends, Header, Path, Query, Response
 from fastapi import Request as HttpRequest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 from sse_starlette import EventSourceResponse
 
 from perdure.control.caller import ADMIN, Caller
@@ -13,6 +14,7 @@ from perdure.control.control import Control
 from perdure.errors import AlreadyAnswered, InvalidInput, Unavailable
 from perdure.records import (
     Checkpoint,
+    Cursor,
     Event,
     GraphInfo,
     NewRun,
@@ -53,7 +55,7 @@ class Message(_Body):
 class SignedReply(Reply):
     """An answer. With auth on, `by` and `roles` are ignored: the token says who answers."""
 
-    request_id: str | None = Field(None, description="If given, it must be the one in the path.")
+    request_id: SkipJsonSchema[str | None] = None  # so that a signal's body works here too
     by: str | None = None
     roles: list[str] = []
 
@@ -125,7 +127,7 @@ async def follow_run(
 async def list_checkpoints(
     control: Acting,
     run_id: Id,
-    cursor: str | None = None,
+    cursor: Cursor | None = None,
     limit: Annotated[int, Query(ge=1, le=500)] = 100,
 ) -> Response:
     """Oldest first, without their states."""

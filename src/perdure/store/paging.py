@@ -27,7 +27,8 @@ class Where:
 
 def cursor_position(cursor: str) -> int:
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise InvalidInput("cursor: pass the `next_cursor` of the previous page.")
+        fix = "pass the `next_cursor` of the previous page"
+        raise InvalidInput(f"cursor: {fix}.", {"cursor": fix})
     return int(cursor)
 
 
