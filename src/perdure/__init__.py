@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from perdure.graph.plan import START as START
     from perdure.graph.plan import Send as Send
     from perdure.graph.questions import Confirm as Confirm
+    from perdure.graph.remote_agent import RemoteAgent as RemoteAgent
     from perdure.graph.tool import tool as tool
 
 # Loaded on first use, so that the command line starts quickly.
@@ -30,6 +31,7 @@ _HOMES = {
     "Graph": "graph.graph",
     "MCPServer": "graph.mcp",
     "PerdureError": "errors",
+    "RemoteAgent": "graph.remote_agent",
     "RemoteError": "errors",
     "START": "graph.plan",
     "Send": "graph.plan",

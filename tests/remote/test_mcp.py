@@ -184,7 +184,7 @@ async def test_a_server_that_is_briefly_down_is_waited_for(
 async def test_a_server_that_stays_down_fails_the_run_until_it_is_retried(
     http_tools, start_agent, client, loopback
 ):
-    shop = MCPServer("shop", url=f"{loopback.url}/mcp", patience=1)
+    shop = MCPServer("shop", url=f"{loopback.url}/mcp", patience=0.2)
     run = await client.result(await start_agent([shop], Call("look")))
     assert run.error.code == "unavailable" and "MCP server 'shop'" in run.error.message
     await http_tools("look")

@@ -176,7 +176,8 @@ class _Clerk:
             scope = await scopes.find(self._connection, stored.scope)
             graph = self._services.registry.graphs.get(scope.graph if scope else "")
             node = graph.nodes.get(stored.request.node) if graph else None
-            if isinstance(node, ToolNode) and isinstance(tool := node.toolset, Tool):
+            is_own = stored.request.tool == stored.request.node  # not relayed from a remote agent
+            if is_own and isinstance(node, ToolNode) and isinstance(tool := node.toolset, Tool):
                 await in_thread(lambda: tool.parse(arguments))
 
     async def _keep_message(self, text: str, by: str | None) -> None:

@@ -18,7 +18,7 @@ from perdure.values import JsonObject
 
 Transport = Callable[[], AbstractAsyncContextManager[Any]]
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _LIST_SECONDS = 10, 30
 _MAX_PAGES = 1000
 
 
@@ -123,18 +123,18 @@ class Connection:
 
     async def list_tools(self) -> list[Tool]:
         """Safe to repeat, so this is where a broken connection is found and replaced."""
-        outage = Outage(self._who, self._patience)
+        outage, limit = Outage(self._who, self._patience), max(self._patience, _LIST_SECONDS)
         while True:
             session = self._session()
             try:
-                async with asyncio.timeout(self._patience), session.client() as client:
+                async with asyncio.timeout(limit), session.client() as client:
                     return await self._all_pages(client)
             except PerdureError:
                 raise
             except Exception as error:
                 session.retire()
                 if isinstance(error, TimeoutError):
-                    raise outage.too_long("it did not list its tools") from None
+                    raise outage.too_long(f"it listed no tools in {limit:g} s") from None
                 self._refuse_if_lasting(error)
                 await outage.wait(str(error) or type(error).__name__)
 

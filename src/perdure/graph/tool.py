@@ -114,6 +114,7 @@ class Toolset(ABC):
 
 class Tool(Toolset):
     spec: ToolSpec
+    resumes = False  # after a cut it takes up its work again, so its outcome is never in doubt
 
     async def tools(self) -> Sequence[Tool]:
         return [self]
@@ -195,6 +196,7 @@ class GraphTool(Tool):
     """A graph or an agent as a tool. It runs as a subgraph, so its own steps are durable too."""
 
     subgraph: Graph
+    resumes = True
 
     def __init__(
         self,
