@@ -137,7 +137,6 @@ class Step:
         if writes is None:
             writes = await self._recover(error, runtime, node, entry)
         runtime.announce(node.introduce(values, task))
-        runtime.emit("tool_finished" if node.kind == "tool" else "node_finished", {})
         return await self._commit(graph, node, runtime, writes)
 
     async def _wait(self, runtime: StepRuntime, outcome: Outcome) -> Outcome:
@@ -183,6 +182,8 @@ class Step:
         packed = pack(writes)
         checkpoint, after = await self._close_round(graph, writes, len(packed))
         chains = after is not None and self._chains(graph, node, after)
+        # No await may come between this and closing the outbox, or it could precede its result.
+        runtime.emit("tool_finished" if node.kind == "tool" else "node_finished", {})
         verdict = await self._database.insist(
             steps.commit,
             *(self.claim, self.scope, packed, await runtime.outbox.close(), runtime.messages_read),
