@@ -1,18 +1,19 @@
 """Cards, messages in, artifacts out, and the operations on tasks."""
 
 import asyncio
+import time
 from base64 import b64encode
 from contextlib import aclosing
 
 import pytest
 
-from perdure import Agent, Confirm, Worker
+from perdure import END, START, Agent, Confirm, Graph, Worker
 from perdure.control.control import Control
 from perdure.testing import ScriptedModel
 from perdure.values import new_id
 from tests.a2a.wire import Peer, Refused, asked, data_in, kinds, message, output, state
 from tests.support.api import api_server, new_token, private_backend, serve_process
-from tests.support.graphs import chain, gated, logs
+from tests.support.graphs import Notes, chain, gated, logs
 
 CARD = "/.well-known/agent-card.json"
 
@@ -110,6 +111,19 @@ async def test_text_that_starts_again_replaces_its_artifact(serve, peer):
     assert (await agent.get(events[0]["task"]))["artifacts"][0]["parts"] == [{"text": "attempt 2"}]
 
 
+async def test_a_streamed_result_is_whole_however_slow_the_router_after_it(serve, peer):
+    graph = Graph("routed", Notes)
+    graph.add_node("write", logs("written"))
+    graph.add_edge(START, "write")
+    graph.add_conditional_edges("write", lambda state: time.sleep(0.5) or END, [END])
+    await serve(graph)
+
+    events = peer("routed").stream("SendStreamingMessage", message=message("Go"))
+
+    results = [e["artifactUpdate"]["artifact"] async for e in events if "artifactUpdate" in e]
+    assert [data_in(each) for each in results] == [{"log": ["written"]}]
+
+
 async def test_a_subscription_goes_on_from_its_snapshot_after_a_disconnect(serve, peer, ledger):
     async def write(state, ctx):
         ctx.emit("before ")
@@ -191,8 +205,10 @@ async def test_bad_calls_get_the_errors_of_the_spec(serve, peer):
     await serve(asking("shipping"), asking("other"))
     agent = peer("shipping")
     task = await agent.send("Go")
+    bad_file = message({"kind": "file", "file": {"bytes": "a"}}, role="user")
 
     for call, error in [
+        (peer("shipping", None).call("message/send", message=bad_file), "-32602 .*base64"),
         (agent.get({"id": "no\x00thing"}), "-32001"),
         (peer("other").get(task), "-32001"),
         (agent.send("Hi", task={"id": "nothing"}), "-32001"),

@@ -5,10 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 import a2a.server.routes  # noqa: F401 - first, or the SDK's 0.3 adapter meets an import cycle
-from a2a.compat.v0_3 import types as legacy
-from a2a.compat.v0_3.request_handler import RequestHandler03
 from a2a.compat.v0_3.rest_adapter import REST03Adapter
-from a2a.server.context import ServerCallContext
 from a2a.server.routes import create_rest_routes
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
@@ -23,6 +20,7 @@ from perdure.records import GraphInfo
 from perdure.server.a2a.calls import Call, ContextBuilder
 from perdure.server.a2a.cards import card_of
 from perdure.server.a2a.handler import Handler
+from perdure.server.a2a.legacy import LegacyHandler
 from perdure.server.a2a.push import courier
 from perdure.server.auth import control_for
 from perdure.server.settings import ServerSettings
@@ -74,7 +72,7 @@ def _operations() -> dict[tuple[str, str], Endpoint]:
     rpc = JsonRpcDispatcher(handler, builder, enable_v0_3_compat=True)
     old_rest = REST03Adapter(handler, builder)
     assert rpc._v03_adapter
-    rpc._v03_adapter.handler = old_rest.handler.handler03 = _LegacyHandler(handler)
+    rpc._v03_adapter.handler = old_rest.handler.handler03 = LegacyHandler(handler)
     operations = {(path, "POST"): rpc.handle_requests for path in ("", "/")} | old_rest.routes()
     for route in create_rest_routes(handler, builder):
         if isinstance(route, Route):  # and not the catch-all mount for tenants
@@ -91,15 +89,3 @@ def _for_callers(endpoint: Endpoint) -> Endpoint:
         return await endpoint(request)
 
     return authenticated
-
-
-class _LegacyHandler(RequestHandler03):
-    """In 0.3, `final` marks a stream's last event. The SDK sets it only when the task ends."""
-
-    async def on_message_send_stream(
-        self, request: legacy.SendMessageRequest, context: ServerCallContext
-    ) -> AsyncIterator[legacy.SendStreamingMessageSuccessResponse]:
-        async for response in super().on_message_send_stream(request, context):
-            if isinstance(update := response.result, legacy.TaskStatusUpdateEvent):
-                update.final |= update.status.state == legacy.TaskState.input_required
-            yield response
