@@ -52,11 +52,14 @@ function SignIn() {
     <form class="card stack" onSubmit=${submit}>
       <img src="console/logo.svg" alt="" width="40" height="40" />
       <h1>${t("Sign in to Perdure")}</h1>
-      ${storedToken() && !problem &&
-      html`<${Notice} tone="waiting">${t("Your token is no longer valid. Sign in again.")}<//>`}
+      ${
+        storedToken() &&
+        !problem &&
+        html`<${Notice} tone="waiting">${t("Your token is no longer valid. Sign in again.")}<//>`
+      }
       <div class="field">
         <label for="token">${t("Access token")}</label>
-        <input id="token" name="token" type="password" pattern=" *[!-~]+ *" required autofocus />
+        <input id="token" name="token" type="password" autocomplete="current-password" pattern=" *[!-~]+ *" required autofocus />
         <p class="hint">
           ${t("Paste an API token from your administrator, or a JWT from your identity provider.")}
         </p>

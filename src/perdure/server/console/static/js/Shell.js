@@ -32,23 +32,30 @@ export function Shell({ section, place, children }) {
       </a>
       <nav aria-label=${t("Main")}>
         ${Object.entries(SECTIONS).map(
-          ([name, label]) => html`<a href=${link([name])} aria-current=${name === section && "page"}>
+          ([
+            name,
+            label,
+          ]) => html`<a href=${link([name])} aria-current=${name === section && "page"}>
             <${Icon} name=${name} />${label}
             ${name === "inbox" && count && html`<span class="count">${count}</span>`}
           </a>`,
         )}
       </nav>
-      ${me.auth &&
-      html`<div class="account">
+      ${
+        me.auth &&
+        html`<div class="account">
         <span class="avatar" aria-hidden="true">${[...me.name][0]}</span>
         <span class="one-line">${me.name}</span>
         <button class="quiet small" onClick=${signOut}>${t("Sign out")}</button>
-      </div>`}
+      </div>`
+      }
     </header>
     <main ref=${main} tabindex="-1">
       <${OpenRequests.Provider} value=${open}>${children}<//>
     </main>
-    ${open.error?.passing &&
-    html`<p class="offline" role="status">${t("Connection lost. Reconnecting…")}</p>`}
+    ${
+      open.error?.passing &&
+      html`<p class="offline" role="status">${t("Connection lost. Reconnecting…")}</p>`
+    }
   </div>`;
 }

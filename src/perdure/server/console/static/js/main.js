@@ -10,7 +10,7 @@ import { Shell } from "./Shell.js";
 import { ThreadList } from "./threads/ThreadList.js";
 import { ThreadPage } from "./threads/ThreadPage.js";
 import { html, render } from "./ui.js";
-import { Empty } from "./widgets/states.js";
+import { Empty, Guarded } from "./widgets/states.js";
 
 // Each route's view, and the part of the navigation that it belongs to.
 const ROUTES = new Map([
@@ -33,7 +33,9 @@ function App() {
   const [View, section] = ROUTES.get(id ? `${name}/:id` : name) ?? [NoSuchPage];
   const place = `${name}/${id}`;
   return html`<${Session}>
-    <${Shell} section=${section} place=${place}><${View} key=${place} id=${id} query=${query} /><//>
+    <${Shell} section=${section} place=${place}>
+      <${Guarded} key=${place}><${View} id=${id} query=${query} /><//>
+    <//>
   <//>`;
 }
 

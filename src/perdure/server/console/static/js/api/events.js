@@ -19,14 +19,16 @@ export async function* readEvents(runId, after, signal) {
     if (response.status === 204) return; // the run has ended, and we have all of it
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unfinished = "";
-    for (let chunk; !(chunk = await reader.read()).done; ) {
+    for (let chunk; !(chunk = await reader.read()).done;) {
       clearTimeout(watchdog);
       watchdog = watch();
       const lines = chunk.value.split("\n");
       lines[0] = unfinished + lines[0];
       unfinished = lines.pop();
       // Each event is one line of JSON, which holds its own id and type.
-      yield lines.filter((line) => line.startsWith("data:")).map((line) => parseJson(line.slice(5)));
+      yield lines
+        .filter((line) => line.startsWith("data:"))
+        .map((line) => parseJson(line.slice(5)));
     }
   } finally {
     clearTimeout(watchdog);

@@ -31,7 +31,13 @@ export async function send(path, { token, headers, ...options } = {}) {
   if (response.ok) return response;
   if (response.status === 401 && !token) dispatchEvent(new Event(REFUSED));
   // A proxy's error page is not JSON.
-  throw new Problem(response.status, await response.text().then(parseJson).catch(() => ({})));
+  throw new Problem(
+    response.status,
+    await response
+      .text()
+      .then(parseJson)
+      .catch(() => ({})),
+  );
 }
 
 export async function call(path, options) {

@@ -45,9 +45,11 @@ function Field({ label, ...field }) {
   }
   const input = html`<${Input} ...${field} attributes=${described} />`;
   return html`<div class="field">
-    ${shape.kind === "boolean"
-      ? html`<label class="check">${input}${name}</label>`
-      : html`<label for=${id}>${name}</label>${input}`}
+    ${
+      shape.kind === "boolean"
+        ? html`<label class="check">${input}${name}</label>`
+        : html`<label for=${id}>${name}</label>${input}`
+    }
     ${notes}
   </div>`;
 }
@@ -65,12 +67,12 @@ function List({ label, shape, path, draft, onChange }) {
   const items = draft ?? [];
   const item = { ...shape.item(), needed: true };
   return html`${items.map(
-      (each, at) => html`<div class="list-item">
+    (each, at) => html`<div class="list-item">
         <${Field} label="${label} ${at + 1}" shape=${item} path="${path}.${at}" draft=${each}
           onChange=${(value) => onChange(items.with(at, value))} />
         <${Remove} onClick=${() => onChange(items.toSpliced(at, 1))} />
       </div>`,
-    )}
+  )}
     <${Add} onClick=${() => onChange([...items, fresh(item)])} />`;
 }
 

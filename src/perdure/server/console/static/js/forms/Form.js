@@ -20,12 +20,15 @@ export function Form({ action, onSubmit, buttons, children }) {
     action.run(onSubmit);
   };
   const submitOnShortcut = (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) submit(event);
+    const shortcut = event.key === "Enter" && (event.ctrlKey || event.metaKey);
+    if (shortcut && event.target.matches("textarea")) submit(event);
   };
   return html`<form ref=${form} class="stack" novalidate onSubmit=${submit} onKeyDown=${submitOnShortcut}>
     <${FieldErrors.Provider} value=${error?.fields ?? {}}>${children}<//>
-    ${error &&
-    html`<${Notice} tone="failed">${placed ? t("Check the marked fields.") : error.message}<//>`}
+    ${
+      error &&
+      html`<${Notice} tone="failed">${placed ? t("Check the marked fields.") : error.message}<//>`
+    }
     <fieldset class="actions" disabled=${action.busy}>${buttons}</fieldset>
   </form>`;
 }

@@ -1,6 +1,6 @@
 // The control for one single value.
 
-import { same } from "../api/json.js";
+import { asText, same } from "../api/json.js";
 import { t } from "../language/translate.js";
 import { html } from "../ui.js";
 
@@ -30,14 +30,14 @@ export function Input({ shape, draft, onChange, attributes }) {
   const typed = { ...attributes, value: text, onInput: (e) => onChange(e.target.value || blank) };
   if (kind === "integer" || kind === "number") {
     // A phone's number pad has no minus sign.
-    const positive = (shape.minimum ?? shape.exclusiveMinimum) >= 0;
+    const positive = asText(shape.minimum ?? shape.exclusiveMinimum) >= 0;
     return html`<input ...${typed} inputmode=${positive ? "decimal" : "text"} autocomplete="off" />`;
   }
   if (Object.hasOwn(INPUT_TYPES, format)) {
     return html`<input type=${INPUT_TYPES[format]} ...${typed} />`;
   }
   return html`<textarea ...${typed} rows=${text.split("\n", MAX_ROWS).length}
-    class=${kind === "json" && "code"} placeholder=${kind === "json" && "JSON"} />`;
+    ...${kind === "json" && { class: "code", placeholder: "JSON" }} />`;
 }
 
 function localTime(instant) {

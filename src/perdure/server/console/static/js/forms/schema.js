@@ -5,6 +5,7 @@ import { asText, isObject, parseJson, same } from "../api/json.js";
 import { t } from "../language/translate.js";
 
 const SCALARS = ["string", "integer", "number", "boolean"];
+const BOUNDS = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"];
 const MAX_REFERENCES = 16; // a schema may refer to itself
 
 /** What a form needs to know of a schema, with its `kind` of input. Children are read lazily. */
@@ -29,7 +30,10 @@ function flatten(schema, root, depth = 0) {
   if (!isObject(schema) || depth > MAX_REFERENCES) return {};
   const { $ref, anyOf, ...own } = schema;
   if ($ref) {
-    const target = $ref.split("/").slice(1).reduce((part, name) => part?.[name], root);
+    const target = $ref
+      .split("/")
+      .slice(1)
+      .reduce((part, name) => part?.[name], root);
     // The title of a definition names its class, not the field.
     return { ...flatten(target, root, depth + 1), title: undefined, ...own };
   }
@@ -43,10 +47,16 @@ function flatten(schema, root, depth = 0) {
 function optionsOf(schema) {
   const constants = schema.oneOf ?? schema.anyOf ?? [schema];
   if (constants.every((each) => each.const !== undefined)) {
-    return constants.map((each) => [each.const, (each !== schema && each.title) || asText(each.const)]);
+    return constants.map((each) => [
+      each.const,
+      (each !== schema && each.title) || asText(each.const),
+    ]);
   }
   if (schema.type === "boolean" && schema.nullable) {
-    return [[true, t("Yes")], [false, t("No")]];
+    return [
+      [true, t("Yes")],
+      [false, t("No")],
+    ];
   }
   return schema.enum?.map((value) => [value, asText(value)]);
 }
@@ -92,7 +102,10 @@ export function valueOf(shape, draft, path, errors) {
     case "group": {
       const values = shape
         .fields()
-        .map(([name, field]) => [name, valueOf(field, draft[name] ?? null, `${path}.${name}`, errors)]);
+        .map(([name, field]) => [
+          name,
+          valueOf(field, draft[name] ?? null, `${path}.${name}`, errors),
+        ]);
       return { ...draft, ...Object.fromEntries(values) };
     }
     case "list": {
@@ -120,10 +133,12 @@ function numberProblem(shape, text) {
   const value = Number(text);
   if (!text || !Number.isFinite(value)) return t("Enter a number.");
   if (shape.kind === "integer" && !Number.isInteger(value)) return t("Enter a whole number.");
-  if (value < shape.minimum) return t("Enter {minimum} or more.", shape);
-  if (value > shape.maximum) return t("Enter {maximum} or less.", shape);
-  if (value <= shape.exclusiveMinimum) return t("Enter more than {exclusiveMinimum}.", shape);
-  if (value >= shape.exclusiveMaximum) return t("Enter less than {exclusiveMaximum}.", shape);
+  // As text, since a bound may be one of json.js's long integers.
+  const [min, max, above, below] = BOUNDS.map((name) => asText(shape[name]));
+  if (value < min) return t("Enter {min} or more.", { min });
+  if (value > max) return t("Enter {max} or less.", { max });
+  if (value <= above) return t("Enter more than {above}.", { above });
+  if (value >= below) return t("Enter less than {below}.", { below });
 }
 
 /** The value of only those fields whose draft is no longer as in `original`. */

@@ -24,7 +24,8 @@ export function useSchemaForm(name, schema, path, original) {
   const changes = () => checked((errors) => changesIn(shape, draft, initial, path, errors));
   /** On a thread, a default that was sent would overwrite what earlier runs left. */
   function withoutDefaults() {
-    const given = ([field]) => shape.required?.includes(field) || !same(draft[field], initial[field]);
+    const given = ([field]) =>
+      shape.required?.includes(field) || !same(draft[field], initial[field]);
     return Object.fromEntries(Object.entries(value()).filter(given));
   }
   return {

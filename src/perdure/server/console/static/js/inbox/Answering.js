@@ -23,7 +23,8 @@ export function Answering({ request, summary, respond }) {
   const switched = useRef(false);
   useLayoutEffect(() => {
     // Never a button: a key that is still held down would press it.
-    if (switched.current) (root.current.querySelector("textarea, input, select") ?? root.current).focus();
+    if (switched.current)
+      (root.current.querySelector("textarea, input, select") ?? root.current).focus();
   }, [view]);
   function switchTo(next) {
     switched.current = true;
@@ -46,14 +47,17 @@ export function Answering({ request, summary, respond }) {
 const approve = (label) => html`<button class="primary"><${Icon} name="check" />${label}</button>`;
 
 function Decide({ request, summary, form, to }) {
-  const editable = request.kind === "confirm" && Object.keys(request.schema?.properties ?? {}).length;
+  const editable =
+    request.kind === "confirm" && Object.keys(request.schema?.properties ?? {}).length;
   return form(
     () => ({ approved: true }),
     html`${approve(request.kind === "permission" ? t("Allow") : t("Approve"))}
     ${to("refuse", refusal(request))}
-    ${editable && request.arguments
-      ? to("edit", t("Edit values"), "quiet")
-      : to("note", t("Add a note"), "quiet")}`,
+    ${
+      editable && request.arguments
+        ? to("edit", t("Edit values"), "quiet")
+        : to("note", t("Add a note"), "quiet")
+    }`,
     summary,
   );
 }
@@ -78,7 +82,12 @@ function Fill({ request, form, to }) {
 }
 
 function Edit({ request, form, back }) {
-  const edit = useSchemaForm(`${request.id}.arguments`, request.schema, "arguments", request.arguments);
+  const edit = useSchemaForm(
+    `${request.id}.arguments`,
+    request.schema,
+    "arguments",
+    request.arguments,
+  );
   return form(
     () => ({ approved: true, arguments: edit.changes() }),
     html`${approve(t("Approve with these values"))}${back}`,
@@ -103,7 +112,11 @@ function Refuse({ request, summary, form, back }) {
 
 function Note({ request, summary, form, back }) {
   const [feedback, field] = useText(request, "note", { label: t("Note") });
-  return form(() => ({ approved: true, feedback }), [approve(t("Approve")), back], [summary, field]);
+  return form(
+    () => ({ approved: true, feedback }),
+    [approve(t("Approve")), back],
+    [summary, field],
+  );
 }
 
 function Result({ request, summary, form, back }) {

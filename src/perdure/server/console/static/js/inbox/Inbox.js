@@ -53,8 +53,8 @@ function pastRow(request) {
     <a href=${link(["requests", request.id])}>
       <${StatusMark} status=${status} label=${text} />
       <span class="row-text">
-        <strong class="one-line">${headline(request)}</strong>
-        <span class="one-line muted">${text} · ${plainName(request.graph)}</span>
+        <strong class="two-lines">${headline(request)}</strong>
+        <span class="muted">${text} · ${plainName(request.graph)}</span>
       </span>
       <span class="muted"><${Age} of=${request.answer?.at ?? request.created_at} /></span>
     </a>

@@ -9,13 +9,15 @@ import { link } from "../router.js";
 import { useMe } from "../Session.js";
 import { html, useContext, useId, useLayoutEffect, useRef, useState } from "../ui.js";
 import { Icon } from "../widgets/Icon.js";
-import { Notice } from "../widgets/states.js";
+import { Guarded, Notice } from "../widgets/states.js";
 import { STATUSES } from "../widgets/Status.js";
 import { Age, Expiry } from "../widgets/time.js";
 import { Labelled, Text, Value } from "../widgets/Value.js";
 import { Answering } from "./Answering.js";
 import { OpenRequests } from "./openRequests.js";
 import { audience, consequence, headline, KINDS, outcomeOf } from "./wording.js";
+
+const OFF_PAGE_MS = 30_000; // for one that is still open, but that newer ones pushed off its page
 
 /** It is `outdated` once the list that it came from has dropped it. */
 export function RequestCard({ request: given, outdated, withSource }) {
@@ -26,7 +28,9 @@ export function RequestCard({ request: given, outdated, withSource }) {
   const [closed, setClosed] = useState();
   const [sent, setSent] = useState();
   const watch = !closed && (outdated || sent);
-  const { data: latest } = useResource(watch && address(["requests", given.id]), { every: LIVE_MS });
+  const { data: latest } = useResource(watch && address(["requests", given.id]), {
+    every: sent ? LIVE_MS : OFF_PAGE_MS,
+  });
   useLayoutEffect(() => {
     if (latest && latest.status !== "open") setClosed(latest);
   }, [latest]);
@@ -36,7 +40,10 @@ export function RequestCard({ request: given, outdated, withSource }) {
   async function respond(reply) {
     const identity = me.auth ? {} : { by: request.users[0], roles: request.roles };
     try {
-      const judged = await post(address(["requests", request.id, "respond"]), { ...reply, ...identity });
+      const judged = await post(address(["requests", request.id, "respond"]), {
+        ...reply,
+        ...identity,
+      });
       if (judged.status !== "open") setClosed(judged);
       setSent("delivered");
     } catch (problem) {
@@ -49,8 +56,11 @@ export function RequestCard({ request: given, outdated, withSource }) {
   }
 
   const { description, problem, ...details } = request.details;
-  const summary = html`${request.arguments && hasAny(request.arguments) &&
-  html`<${Labelled} value=${request.arguments} />`}`;
+  const summary = html`${
+    request.arguments &&
+    hasAny(request.arguments) &&
+    html`<${Labelled} value=${request.arguments} />`
+  }`;
   return html`<article ref=${card} class="card request stack" tabindex="-1" aria-labelledby=${heading}>
     <${Byline} request=${request} withSource=${withSource} />
     <div class="question">
@@ -60,17 +70,21 @@ export function RequestCard({ request: given, outdated, withSource }) {
     </div>
     ${problem && html`<${Notice} tone="waiting"><${Value} value=${problem} /><//>`}
     ${hasAny(details) && html`<${Labelled} value=${details} />`}
-    ${!isOpen
-      ? html`${summary}<${Outcome} request=${request} late=${sent === "late"} />`
-      : !mayAnswer(me, request)
-        ? html`${summary}<${Notice} tone="waiting" icon="lock">
+    ${
+      !isOpen
+        ? html`${summary}<${Outcome} request=${request} late=${sent === "late"} />`
+        : !mayAnswer(me, request)
+          ? html`${summary}<${Notice} tone="waiting" icon="lock">
               ${t("This is for {audience} to answer.", { audience: audience(request) })}
             <//>`
-        : html`${sent &&
-            html`<${Notice} tone="running" icon="clock">
+          : html`${
+              sent &&
+              html`<${Notice} tone="running" icon="clock">
               ${t("Your answer was delivered. It takes effect when the run picks it up.")}
-            <//>`}
-            <${Answering} request=${request} summary=${summary} respond=${respond} />`}
+            <//>`
+            }
+            <${Guarded}><${Answering} request=${request} summary=${summary} respond=${respond} /><//>`
+    }
   </article>`;
 }
 
@@ -87,10 +101,17 @@ function Byline({ request, withSource }) {
   const addressed = audience(request);
   return html`<header class="byline">
     <span class="status ${isOpen ? "tone-waiting" : ""}"><${Icon} name=${kind.icon} />${kind.label}</span>
-    ${withSource &&
-    html`<a href=${link(["runs", request.run_id])} title=${t("Open the run")}>
+    ${
+      withSource &&
+      html`<a href=${link(["runs", request.run_id])} title=${t("Open the run")}>
       ${plainName(request.graph)}
-    </a>`}
+    </a>`
+    }
+    ${
+      withSource &&
+      request.thread_id !== request.run_id &&
+      html`<span title=${t("Thread")}>${request.thread_id}</span>`
+    }
     <${Age} of=${request.created_at} />
     ${addressed && html`<span>${t("For {audience}", { audience: addressed })}</span>`}
     ${isOpen && request.expires_at && html`<${Expiry} at=${request.expires_at} />`}
@@ -110,7 +131,8 @@ function ShareLink({ to }) {
     );
   }
   return html`<a class="share" href=${to} onClick=${copy} onBlur=${() => setCopied(false)} aria-live="polite">
-    <${Icon} name=${copied ? "check" : "link"} />${copied ? t("Copied") : t("Copy link")}
+    <${Icon} name=${copied ? "check" : "link"} />
+    <span>${copied ? t("Copied") : t("Copy link")}</span>
   </a>`;
 }
 
@@ -120,10 +142,12 @@ function Outcome({ request, late }) {
   return html`${answer?.arguments && html`<${Labelled} label=${t("Changed to")} value=${answer.arguments} />`}
     ${answer?.data != null && html`<${Labelled} label=${t("Answer")} value=${answer.data} />`}
     <${Notice} tone=${late ? "waiting" : status} icon=${STATUSES[status].icon}>
-      ${late &&
-      html`<p>
+      ${
+        late &&
+        html`<p>
         ${t("{name} answered first, so your answer was not used.", { name: answer.by ?? t("someone") })}
-      </p>`}
+      </p>`
+      }
       <p><strong>${text}</strong>${answer && html` · <${Age} of=${answer.at} />`}</p>
       ${answer?.feedback && !answer.expired && html`<p><${Text} text=${answer.feedback} /></p>`}
     <//>`;

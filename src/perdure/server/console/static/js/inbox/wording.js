@@ -15,7 +15,9 @@ export function headline({ kind, tool, prompt }) {
     return t("Did “{tool}” go through?", { tool: plainName(tool) });
   }
   // Only the stock prompt is reworded. One that an author wrote stands.
-  return prompt === `Run ${tool}?` ? t("Go ahead with “{tool}”?", { tool: plainName(tool) }) : prompt;
+  return prompt === `Run ${tool}?`
+    ? t("Go ahead with “{tool}”?", { tool: plainName(tool) })
+    : prompt;
 }
 
 export function consequence({ kind, tool, graph }) {
@@ -51,6 +53,8 @@ export function outcomeOf({ kind, status, approved, by, arguments: edited }) {
     form: t("Answered by {name}", who),
     outcome_unknown: t("Settled by {name}", who),
   }[kind];
-  const approval = edited ? t("Approved with changes by {name}", who) : t("Approved by {name}", who);
+  const approval = edited
+    ? t("Approved with changes by {name}", who)
+    : t("Approved by {name}", who);
   return { status: "completed", text: text ?? approval };
 }

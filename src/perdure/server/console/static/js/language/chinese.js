@@ -23,8 +23,10 @@ export const chinese = {
   "Not found": "未找到",
   "Try again": "重试",
   "There is no such page": "页面不存在",
+  "This could not be shown": "无法显示",
   "This could not be loaded": "加载失败",
-  "It may have been deleted, or you may not have access to it.": "它可能已被删除，或者你没有访问权限。",
+  "It may have been deleted, or you may not have access to it.":
+    "它可能已被删除，或者你没有访问权限。",
   "The server cannot be reached. Try again in a moment.": "无法连接服务器，请稍后再试。",
   "Connection lost. Reconnecting…": "连接已断开，正在重连…",
   "Show earlier ({count})": "显示更早的内容（{count}）",
@@ -47,9 +49,11 @@ export const chinese = {
   "Sign in": "登录",
   "Sign out": "退出",
   "Access token": "访问令牌",
-  "Paste an API token from your administrator, or a JWT from your identity provider.": "粘贴管理员发给你的 API 令牌，或身份提供方签发的 JWT。",
+  "Paste an API token from your administrator, or a JWT from your identity provider.":
+    "粘贴管理员发给你的 API 令牌，或身份提供方签发的 JWT。",
   "Keep me signed in on this device": "在此设备上保持登录",
-  "That token was not accepted. Check it, or ask for a new one.": "令牌无效。请检查，或申请新的令牌。",
+  "That token was not accepted. Check it, or ask for a new one.":
+    "令牌无效。请检查，或申请新的令牌。",
   "Your token is no longer valid. Sign in again.": "令牌已失效，请重新登录。",
 
   // Forms
@@ -63,18 +67,20 @@ export const chinese = {
   "This is required.": "此项必填。",
   "Enter a number.": "请输入数字。",
   "Enter a whole number.": "请输入整数。",
-  "Enter {minimum} or more.": "不能小于 {minimum}。",
-  "Enter {maximum} or less.": "不能大于 {maximum}。",
-  "Enter more than {exclusiveMinimum}.": "必须大于 {exclusiveMinimum}。",
-  "Enter less than {exclusiveMaximum}.": "必须小于 {exclusiveMaximum}。",
-  'Enter valid JSON, such as "text", 12 or {"a": 1}.': '请输入有效的 JSON，例如 "文本"、12 或 {"a": 1}。',
+  "Enter {min} or more.": "不能小于 {min}。",
+  "Enter {max} or less.": "不能大于 {max}。",
+  "Enter more than {above}.": "必须大于 {above}。",
+  "Enter less than {below}.": "必须小于 {below}。",
+  'Enter valid JSON, such as "text", 12 or {"a": 1}.':
+    '请输入有效的 JSON，例如 "文本"、12 或 {"a": 1}。',
 
   // The inbox
   "Work that is waiting for your answer.": "等待你答复的事项。",
   Open: "待处理",
   "Past answers": "历史答复",
   "You are all caught up": "全部处理完了",
-  "When a run needs your answer, it appears here by itself.": "有运行需要你答复时，会自动显示在这里。",
+  "When a run needs your answer, it appears here by itself.":
+    "有运行需要你答复时，会自动显示在这里。",
   "No answers yet": "还没有答复",
   "Answered and expired requests are listed here.": "已答复和已过期的请求会列在这里。",
   "Clear answered": "清除已答复的请求",
@@ -93,11 +99,14 @@ export const chinese = {
   "This is for {audience} to answer.": "此请求需由 {audience} 答复。",
   "Go ahead with “{tool}”?": "要执行“{tool}”吗？",
   "Did “{tool}” go through?": "“{tool}”执行成功了吗？",
-  "If you approve, {graph} does this once, with exactly these values.": "批准后，{graph} 将严格按这些值执行一次。",
-  "{graph} has stopped here, and goes on once you answer.": "{graph} 停在了这一步，你答复后才会继续。",
+  "If you approve, {graph} does this once, with exactly these values.":
+    "批准后，{graph} 将严格按这些值执行一次。",
+  "{graph} has stopped here, and goes on once you answer.":
+    "{graph} 停在了这一步，你答复后才会继续。",
   "{graph} is asking for this permission.": "{graph} 正在申请这项权限。",
   "{graph} needs this information to go on.": "{graph} 需要这些信息才能继续。",
-  "It was interrupted, so it may or may not have taken effect. Please check before you answer: running it again could do it twice.": "执行中途被打断，无法确定是否已经生效。请先核实再答复：再次执行可能造成重复。",
+  "It was interrupted, so it may or may not have taken effect. Please check before you answer: running it again could do it twice.":
+    "执行中途被打断，无法确定是否已经生效。请先核实再答复：再次执行可能造成重复。",
 
   // Answering
   Approve: "批准",
@@ -117,8 +126,10 @@ export const chinese = {
   "Mark as failed": "标记为失败",
   "What was the result?": "结果是什么？",
   "Record the result": "记录结果",
-  "The run takes this as the result, and does not do it again. Text or JSON.": "运行会以此作为结果，不再重复执行。可填文本或 JSON。",
-  "Your answer was delivered. It takes effect when the run picks it up.": "答复已送达，运行处理后即生效。",
+  "The run takes this as the result, and does not do it again. Text or JSON.":
+    "运行会以此作为结果，不再重复执行。可填文本或 JSON。",
+  "Your answer was delivered. It takes effect when the run picks it up.":
+    "答复已送达，运行处理后即生效。",
   "{name} answered first, so your answer was not used.": "{name} 已先行答复，你的答复未被采用。",
   "Approved by {name}": "{name} 已批准",
   "Approved with changes by {name}": "{name} 修改后批准",
@@ -178,7 +189,8 @@ export const chinese = {
   "Only {node}": "仅显示 {node}",
   "Show all": "显示全部",
   "No steps yet": "还没有步骤",
-  "It starts when a worker is free and its thread has no earlier run.": "等有空闲的工作进程、且会话中较早的运行结束后，就会开始。",
+  "It starts when a worker is free and its thread has no earlier run.":
+    "等有空闲的工作进程、且会话中较早的运行结束后，就会开始。",
   Tool: "工具",
   Model: "模型",
   Arguments: "参数",
@@ -191,7 +203,8 @@ export const chinese = {
   "Next try after {delay}.": "{delay}后重试。",
   "Waiting for an answer": "等待答复",
   "It has no result.": "没有结果。",
-  "Some of this is too large to show here. It is under State.": "部分内容过大，请在“状态数据”中查看。",
+  "Some of this is too large to show here. It is under State.":
+    "部分内容过大，请在“状态数据”中查看。",
   "Message from {name}": "来自 {name} 的消息",
   "State edited by {name}": "{name} 修改了状态数据",
   "An instruction was not accepted": "一条指令未被接受",
@@ -213,13 +226,16 @@ export const chinese = {
   Retry: "重试",
   "Cancel run": "取消运行",
   "Cancel this run?": "要取消这次运行吗？",
-  "It stops for good. What it has already done is not undone.": "运行将永久停止，已完成的操作不会撤销。",
+  "It stops for good. What it has already done is not undone.":
+    "运行将永久停止，已完成的操作不会撤销。",
   "Run again": "重新运行",
   "Run this again?": "要重新运行吗？",
-  "A new run does every step again, on a new thread. This one stays as it is.": "新的运行会在新会话中重做每一步，本次运行保持不变。",
+  "A new run does every step again, on a new thread. This one stays as it is.":
+    "新的运行会在新会话中重做每一步，本次运行保持不变。",
   Fork: "分叉",
   "Fork from here": "从这里分叉",
-  "A new run goes on from this point, and does the later steps again. This one stays as it is.": "新的运行从这里继续，并重做之后的步骤，本次运行保持不变。",
+  "A new run goes on from this point, and does the later steps again. This one stays as it is.":
+    "新的运行从这里继续，并重做之后的步骤，本次运行保持不变。",
   Message: "消息",
   Send: "发送",
   "Send a message": "发送消息",

@@ -44,8 +44,13 @@ export const tokens = (usage) =>
 /** `write_file`, `WRITE_FILE` and `writeFile` are all "Write file". Other text is left alone. */
 export function plainName(name) {
   if (!/^[a-z]\w*$/i.test(name)) return name;
-  const words = name.replace(/([a-z])([A-Z])/g, "$1 $2").replaceAll("_", " ").toLowerCase();
-  return (words[0].toUpperCase() + words.slice(1)).replace(/\b(id|url)\b/gi, (w) => w.toUpperCase());
+  const words = name
+    .replace(/([a-z])([A-Z])/g, "$1 $2")
+    .replaceAll("_", " ")
+    .toLowerCase();
+  return (words[0].toUpperCase() + words.slice(1)).replace(/\b(id|url)\b/gi, (w) =>
+    w.toUpperCase(),
+  );
 }
 
 export const plainPath = (names) => names.map(plainName).join(" › ");

@@ -41,9 +41,11 @@ function Entry({ run, checkpoint }) {
       <span class="entry-facts"><${Age} of=${checkpoint.created_at} /><${Icon} name="chevron" /></span>
     </button>
     <div class="entry-body">
-      ${open
-        ? html`<${Details} run=${run} id=${checkpoint.id} parentId=${checkpoint.parent_id} />`
-        : html`<p class="muted one-line">${names(changed) || t("Nothing changed")}</p>`}
+      ${
+        open
+          ? html`<${Details} run=${run} id=${checkpoint.id} parentId=${checkpoint.parent_id} />`
+          : html`<p class="muted one-line">${names(changed) || t("Nothing changed")}</p>`
+      }
     </div>
   </li>`;
 }
@@ -54,12 +56,16 @@ function Details({ run, id, parentId }) {
   const current = load(id);
   const parent = load(parentId);
   // A parent that belongs to an earlier run is not found here, which leaves only the new values.
-  if (parentId && !parent.data && parent.error?.status !== 404 && !current.error) return html`<${Loading} />`;
+  if (parentId && !parent.data && parent.error?.status !== 404 && !current.error)
+    return html`<${Loading} />`;
   return html`<${Loaded} resource=${current}>
-    ${(checkpoint) => html`${parent.data &&
+    ${(checkpoint) => html`${
+      parent.data &&
       checkpoint.changed.map(
-        (name) => html`<${Change} name=${name} before=${parent.data.state[name]} after=${checkpoint.state[name]} />`,
-      )}
+        (name) =>
+          html`<${Change} name=${name} before=${parent.data.state[name]} after=${checkpoint.state[name]} />`,
+      )
+    }
       <${Labelled} label=${t("Whole state")} value=${checkpoint.state} />
       <button class="small" onClick=${() => setForking(true)}><${Icon} name="fork" />${t("Fork from here")}</button>
       ${forking && html`<${Fork} run=${run} checkpoint=${checkpoint} onClose=${() => setForking(false)} />`}`}
@@ -68,15 +74,18 @@ function Details({ run, id, parentId }) {
 
 function Change({ name, before, after }) {
   if (same(before, after)) return null;
-  const grew = Array.isArray(before) && Array.isArray(after) && same(before, after.slice(0, before.length));
+  const grew =
+    Array.isArray(before) && Array.isArray(after) && same(before, after.slice(0, before.length));
   const side = (tone, label, value) => html`<div class="change tone-${tone}">
     <span>${label}</span>
     <div><${Value} value=${value} /></div>
   </div>`;
   return html`<section class="labelled">
     <h3 title=${name}>${plainName(name)}</h3>
-    ${grew
-      ? side("completed", t("Added"), after.slice(before.length))
-      : [side("canceled", t("Before"), before), side("completed", t("After"), after)]}
+    ${
+      grew
+        ? side("completed", t("Added"), after.slice(before.length))
+        : [side("canceled", t("Before"), before), side("completed", t("After"), after)]
+    }
   </section>`;
 }

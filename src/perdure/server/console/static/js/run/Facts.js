@@ -14,7 +14,10 @@ export function Facts({ run }) {
   const workflow = address(["namespaces", namespace, "workflows", run.workflow_id]);
   const facts = [
     [t("Started"), html`<${Age} of=${run.created_at} />`],
-    [t("Duration"), run.started_at && html`<${Duration} from=${run.started_at} to=${run.ended_at} />`],
+    [
+      t("Duration"),
+      run.started_at && html`<${Duration} from=${run.started_at} to=${run.ended_at} />`,
+    ],
     [t("Started by"), run.owner],
     [t("Business key"), run.business_key],
     [t("Tokens"), usage.input_tokens + usage.output_tokens > 0 && tokens(usage)],

@@ -9,7 +9,7 @@ import { html, useMemo, useState } from "../ui.js";
 import { Icon } from "../widgets/Icon.js";
 import { Loaded } from "../widgets/states.js";
 import { STATUSES } from "../widgets/Status.js";
-import { isWithin, shownStatus } from "./history.js";
+import { isWithin } from "./history.js";
 import { layOut } from "./layout.js";
 
 export function GraphPanel({ root, history, focus, onFocus }) {
@@ -45,7 +45,7 @@ function progressIn(history, path) {
     const node = nodes.get(step.node) ?? { count: 0 };
     node.count += 1;
     if (!node.underWay || step.status === "waiting") {
-      node.status = shownStatus(step, history.status);
+      node.status = history.statusOf(step);
       node.underWay = !step.endedAt;
     }
     nodes.set(step.node, node);
@@ -75,7 +75,13 @@ function Picture({ graph, progress, chosen, onChoose }) {
 }
 
 function Node({ node: { info, label, x, y, width, height }, status, count, chosen, onChoose }) {
-  const idle = info.subgraph ? "layers" : info.confirm ? "person" : info.kind === "tool" ? "tool" : "dot";
+  const idle = info.subgraph
+    ? "layers"
+    : info.confirm
+      ? "person"
+      : info.kind === "tool"
+        ? "tool"
+        : "dot";
   const { icon, label: state } = STATUSES[status] ?? { icon: idle, label: t("Not started") };
   const onKeyDown = (event) => {
     if (event.key !== "Enter" && event.key !== " ") return;
@@ -90,6 +96,6 @@ function Node({ node: { info, label, x, y, width, height }, status, count, chose
     <rect width=${width} height=${height} rx="9" />
     <${Icon} name=${icon} x="11" y="10" width="16" height="16" />
     <text x="34" y="22.5">${label}</text>
-    ${count > 1 && html`<text class="times" x=${width - 5} y="11">×${count}</text>`}
+    ${count > 1 && html`<text class="times" x=${width - 6} y="-4">×${count}</text>`}
   </g>`;
 }

@@ -47,10 +47,12 @@ function Run({ run, history, id, query }) {
         <${RequestStack} open=${run.requests} />
         <section class="card">
           <${Tabs} parts=${["runs", id]} tabs=${TABS} current=${query.tab} />
-          ${Object.hasOwn(views, query.tab)
-            ? views[query.tab]()
-            : html`<${Timeline} key=${focus.join()} run=${run} history=${history} focus=${focus}
-                onFocus=${setFocus} />`}
+          ${
+            Object.hasOwn(views, query.tab)
+              ? views[query.tab]()
+              : html`<${Timeline} key=${focus.join()} run=${run} history=${history} focus=${focus}
+                onFocus=${setFocus} />`
+          }
         </section>
       </div>
       ${graph && html`<${GraphPanel} root=${graph} history=${history} focus=${focus} onFocus=${setFocus} />`}
@@ -71,7 +73,9 @@ function Data({ run }) {
   return html`<div class="padded stack">
     <${Labelled} label=${t("Input")} value=${run.input} />
     <${Labelled} label=${t("Output")} value=${run.output} />
-    ${Object.keys(run.metadata).length > 0 &&
-    html`<${Labelled} label=${t("Metadata")} value=${run.metadata} />`}
+    ${
+      Object.keys(run.metadata).length > 0 &&
+      html`<${Labelled} label=${t("Metadata")} value=${run.metadata} />`
+    }
   </div>`;
 }

@@ -35,17 +35,35 @@ export function Steering({ run, graph }) {
     setPausing(true);
     return steer(run, "pause");
   };
-  return html`${run.status === "failed" &&
-    button("retry", t("Retry"), doing(() => steer(run, "retry").then(openRun)), "primary")}
-    ${paused && button("play", t("Resume"), doing(() => steer(run, "resume")), "primary")}
+  return html`${
+    run.status === "failed" &&
+    button(
+      "retry",
+      t("Retry"),
+      doing(() => steer(run, "retry").then(openRun)),
+      "primary",
+    )
+  }
+    ${
+      paused &&
+      button(
+        "play",
+        t("Resume"),
+        doing(() => steer(run, "resume")),
+        "primary",
+      )
+    }
     ${paused && graph?.is_agent === false && button("edit", t("Edit and resume"), opening(EditAndResume))}
     ${active && graph?.reads_messages && button("threads", t("Send a message"), opening(SendMessage))}
     ${active && !paused && button("pause", t("Pause"), doing(pause))}
     ${active && button("stop", t("Cancel run"), opening(Cancel))}
     ${!active && run.started_at && button("fork", t("Run again"), opening(RunAgain))}
     <${Failure} error=${action.error} />
-    ${pausing && !action.error &&
-    html`<${Notice} tone="paused" icon="pause">${t("It will pause once its current steps finish.")}<//>`}
+    ${
+      pausing &&
+      !action.error &&
+      html`<${Notice} tone="paused" icon="pause">${t("It will pause once its current steps finish.")}<//>`
+    }
     ${Opened && html`<${Opened} run=${run} graph=${graph} onClose=${() => setOpened(null)} />`}`;
 }
 

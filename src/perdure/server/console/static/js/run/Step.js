@@ -28,8 +28,10 @@ export function Step({ step, status }) {
       ${step.isTool && html`<span class="status"><${Icon} name="tool" />${t("Tool")}</span>`}
       ${step.attempt > 1 && html`<span class="status tone-waiting">${t("Attempt {attempt}", step)}</span>`}
       <span class="entry-facts">
-        ${usage?.output_tokens > 0 &&
-        html`<span title=${usage.model}>${t("Tokens: {usage}", { usage: tokens(usage) })}</span>`}
+        ${
+          usage?.output_tokens > 0 &&
+          html`<span title=${usage.model}>${t("Tokens: {usage}", { usage: tokens(usage) })}</span>`
+        }
         ${(step.endedAt || running) && html`<span><${Duration} from=${step.startedAt} to=${step.endedAt} /></span>`}
         <${Icon} name="chevron" />
       </span>
@@ -69,7 +71,9 @@ function Data({ step }) {
     [t("Model"), step.usage?.model],
   ].filter(([, value]) => value !== undefined);
   return html`${parts.map(([label, value]) => html`<${Labelled} label=${label} value=${value} />`)}
-  ${step.truncated
-    ? html`<p class="muted">${t("Some of this is too large to show here. It is under State.")}</p>`
-    : !parts.length && html`<p class="muted">${t("It has no result.")}</p>`}`;
+  ${
+    step.truncated
+      ? html`<p class="muted">${t("Some of this is too large to show here. It is under State.")}</p>`
+      : !parts.length && html`<p class="muted">${t("It has no result.")}</p>`
+  }`;
 }

@@ -4,7 +4,7 @@ import { number, plainPath } from "../language/format.js";
 import { t } from "../language/translate.js";
 import { html, useRef, useState } from "../ui.js";
 import { Empty, Loading } from "../widgets/states.js";
-import { isWithin, placeOf, shownStatus } from "./history.js";
+import { isWithin, placeOf } from "./history.js";
 import { Note } from "./Note.js";
 import { Step } from "./Step.js";
 
@@ -41,24 +41,30 @@ export function Timeline({ run, history, focus, onFocus }) {
     </div>`;
   const draw = (entry) =>
     entry.type === "step"
-      ? html`<${Step} key=${entry.id} step=${entry} status=${shownStatus(entry, history.status)} />`
+      ? html`<${Step} key=${entry.id} step=${entry} status=${history.statusOf(entry)} />`
       : html`<${Note} key=${entry.id} event=${entry} />`;
   const nothing =
     history.lastId < run.last_event_id
       ? html`<${Loading} />`
       : html`<${Empty} icon="clock" title=${t("No steps yet")}>
-          ${run.status === "queued" &&
-          html`<p>${t("It starts when a worker is free and its thread has no earlier run.")}</p>`}
+          ${
+            run.status === "queued" &&
+            html`<p>${t("It starts when a worker is free and its thread has no earlier run.")}</p>`
+          }
         <//>`;
   return html`<div ref=${top} />
-    ${focus.length > 0 &&
-    html`<div class="strip">
+    ${
+      focus.length > 0 &&
+      html`<div class="strip">
       <span>${t("Only {node}", { node: plainPath(focus) })}</span>
       <button class="small quiet" onClick=${() => onFocus([])}>${t("Show all")}</button>
-    </div>`}
+    </div>`
+    }
     ${paging}
-    ${entries.length
-      ? html`<ol class="timeline">${entries.slice(from, from + WINDOW).map(draw)}</ol>`
-      : nothing}
+    ${
+      entries.length
+        ? html`<ol class="timeline">${entries.slice(from, from + WINDOW).map(draw)}</ol>`
+        : nothing
+    }
     ${paging}`;
 }

@@ -12,6 +12,7 @@ export class History {
   /** The id of the last event that changed more than streamed text. */
   revision = 0;
   status = null;
+  #waiting = new Set();
 
   add(event) {
     if (event.id <= this.lastId) return;
@@ -19,12 +20,28 @@ export class History {
     if (event.type !== "token") this.revision = event.id;
     if (event.type === "status") this.#changeStatus(event);
     else if (NOTES.includes(event.type)) this.entries.push(event);
-    else if (event.step) CHANGES[event.type]?.(this.#stepOf(event), event.data, event.at);
+    else if (event.step) this.#changeStep(event);
+  }
+
+  /** A subgraph's step is under way all along, but it is only as active as what is inside it. */
+  statusOf(step) {
+    if (step.status !== "running") return step.status;
+    if (this.status === "paused") return "paused";
+    const waits = [...this.#waiting].some((inner) => isWithin(inner.path, placeOf(step)));
+    return waits ? "waiting" : "running";
+  }
+
+  #changeStep(event) {
+    const step = this.#stepOf(event);
+    CHANGES[event.type]?.(step, event.data, event.at);
+    if (step.status === "waiting") this.#waiting.add(step);
+    else this.#waiting.delete(step);
   }
 
   #changeStatus(event) {
     const { status } = event.data;
-    if (status === "paused" || this.status === "paused" || hasEnded(status)) this.entries.push(event);
+    if (status === "paused" || this.status === "paused" || hasEnded(status))
+      this.entries.push(event);
     this.status = status;
     if (!hasEnded(status)) return;
     for (const step of this.steps.values()) {
@@ -35,8 +52,16 @@ export class History {
   #stepOf({ id, step: key, node, path, at }) {
     if (!this.steps.has(key)) {
       const step = {
-        ...{ type: "step", id, node, path, status: "running", startedAt: at, attempt: 1 },
-        ...{ streams: new Map(), requests: [], failures: [] },
+        type: "step",
+        id,
+        node,
+        path,
+        status: "running",
+        startedAt: at,
+        attempt: 1,
+        streams: new Map(),
+        requests: [],
+        failures: [],
       };
       this.steps.set(key, step);
       this.entries.push(step);
@@ -90,16 +115,13 @@ const CHANGES = {
     step.status = "waiting";
   },
   request_closed(step, data) {
-    Object.assign(step.requests.findLast((each) => each.request_id === data.request_id) ?? {}, data);
+    Object.assign(
+      step.requests.findLast((each) => each.request_id === data.request_id) ?? {},
+      data,
+    );
     if (step.status === "waiting") step.status = "running";
   },
 };
-
-/** A step that is under way, such as a subgraph, is only as active as its run. */
-export function shownStatus(step, runStatus) {
-  const idle = runStatus === "waiting" || runStatus === "paused";
-  return step.status === "running" && idle ? runStatus : step.status;
-}
 
 export const placeOf = (step) => [...step.path, step.node];
 

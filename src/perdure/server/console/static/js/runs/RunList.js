@@ -52,8 +52,16 @@ function Filters({ filters }) {
   </div>`;
   const names = new Set([...graphs.map(({ name }) => name), filters.graph].filter(Boolean));
   return html`<form class="filters" role="search" onChange=${apply} onSubmit=${apply}>
-    ${choice("status", t("Status"), Object.entries(STATUSES).map(([name, { label }]) => [name, label]))}
-    ${choice("graph", t("Graph"), [...names].map((name) => [name, plainName(name)]))}
+    ${choice(
+      "status",
+      t("Status"),
+      Object.entries(STATUSES).map(([name, { label }]) => [name, label]),
+    )}
+    ${choice(
+      "graph",
+      t("Graph"),
+      [...names].map((name) => [name, plainName(name)]),
+    )}
     <${Search} name="thread_id" label=${t("Thread")} value=${filters.thread_id} />
     <${Search} name="business_key" label=${t("Business key")} value=${filters.business_key} />
   </form>`;
@@ -70,7 +78,14 @@ function Search({ name, label, value = "" }) {
 }
 
 function Table({ runs }) {
-  const columns = [t("Run"), t("Status"), t("Business key"), t("Started by"), t("Started"), t("Duration")];
+  const columns = [
+    t("Run"),
+    t("Status"),
+    t("Business key"),
+    t("Started by"),
+    t("Started"),
+    t("Duration"),
+  ];
   return html`<div class="card">
     <table class="runs">
       <thead><tr>${columns.map((name) => html`<th scope="col">${name}</th>`)}</tr></thead>

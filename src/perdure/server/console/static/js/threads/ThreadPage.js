@@ -46,7 +46,7 @@ function Thread({ thread, current, history, onSent }) {
         ${(info) => html`<${Conversation} thread=${thread} graph=${info} current=${current}
           history=${history} caughtUp=${caughtUp} />`}
       <//>
-      <${RequestStack} key=${current?.requests.length > 0} open=${current?.requests ?? []} />
+      <${RequestStack} key=${current?.id} open=${current?.requests ?? []} />
       <${Failure} error=${current?.error ?? current?.pause_reason} />
     </div>
     ${graph.data && html`<${Composer} thread=${thread} graph=${graph.data} current=${current} onSent=${onSent} />`}`;

@@ -8,7 +8,7 @@ import { link } from "../router.js";
 import { html, useState } from "../ui.js";
 import { Icon } from "../widgets/Icon.js";
 import { Latest } from "../widgets/Latest.js";
-import { hasEnded, Status } from "../widgets/Status.js";
+import { Status } from "../widgets/Status.js";
 import { Labelled, Text, Value } from "../widgets/Value.js";
 
 const bubble = (side, value, key) =>
@@ -19,23 +19,34 @@ const streamed = (text) =>
 
 const textOf = (step) => [...step.streams.values()].join("\n\n");
 
-export function AgentConversation({ thread: { messages, runs }, graph, current, history, caughtUp }) {
+export function AgentConversation({
+  thread: { messages, runs },
+  graph,
+  current,
+  history,
+  caughtUp,
+}) {
   const results = new Map(messages.map((message) => [message.call_id, message]));
   const draw = ({ role, text, calls = [] }, at) => [
     text && bubble(role === "user" ? "mine" : "theirs", text, at),
-    calls.map((call) => html`<${ToolCall} key=${call.id} call=${call} result=${results.get(call.id)} />`),
+    calls.map(
+      (call) => html`<${ToolCall} key=${call.id} call=${call} result=${results.get(call.id)} />`,
+    ),
   ];
   const has = (role, text, among) => among.some((m) => m.role === role && m.text?.startsWith(text));
   // What is on its way into the messages, and not among them yet.
-  const turn = history.entries.findLastIndex((entry) => entry.node === "model" && !entry.path.length);
+  const turn = history.entries.findLastIndex(
+    (entry) => entry.node === "model" && !entry.path.length,
+  );
   const writing = turn >= 0 ? textOf(history.entries[turn]) : "";
   const unread = history.entries.filter(
     ({ type, data }) => type === "message" && !has("user", data.text, messages),
   );
   const sinceAsked = messages.slice(messages.findLastIndex(({ role }) => role === "user"));
-  const live = caughtUp && !hasEnded(current.status);
+  const live =
+    caughtUp && current.status === "running" && !(writing && has("assistant", writing, sinceAsked));
   return html`<${Latest} items=${messages.filter(({ role }) => role !== "tool")} count=${60}>${draw}<//>
-    ${live && current.status === "running" && !(writing && has("assistant", writing, sinceAsked)) && streamed(writing)}
+    ${live && streamed(writing)}
     ${unread.map(({ id, data }) => bubble("mine pending", data.text, id))}
     ${runs.map((run) => run.status === "queued" && html`<${Turn} key=${run.id} summary=${run} graph=${graph} />`)}`;
 }
@@ -46,10 +57,12 @@ function ToolCall({ call, result }) {
     <button class="small quiet" aria-expanded=${open} onClick=${() => setOpen(!open)}>
       <${Icon} name=${result?.error ? "alert" : "tool"} />${plainName(call.name)}<${Icon} name="chevron" />
     </button>
-    ${open &&
-    html`<${Labelled} label=${t("Arguments")} value=${call.arguments} />
+    ${
+      open &&
+      html`<${Labelled} label=${t("Arguments")} value=${call.arguments} />
       ${result?.note && html`<p class="muted"><${Text} text=${result.note} /></p>`}
-      ${result && html`<${Labelled} label=${t("Result")} value=${result.content} />`}`}
+      ${result && html`<${Labelled} label=${t("Result")} value=${result.content} />`}`
+    }
   </div>`;
 }
 
@@ -66,7 +79,9 @@ function Turn({ summary, graph, children }) {
   const { data: run } = useResource(address(["runs", summary.id]), { revision: summary.status });
   if (!run) return null;
   const { [graph.text_field]: text, ...others } = run.input ?? {};
-  const filled = Object.entries(run.output ?? {}).filter(([name, value]) => name !== graph.text_field && value !== "" && value !== null);
+  const filled = Object.entries(run.output ?? {}).filter(
+    ([name, value]) => name !== graph.text_field && value !== "" && value !== null,
+  );
   return html`${bubble("mine", text && !Object.keys(others).length ? text : run.input)}
     ${filled.length > 0 && bubble("theirs", filled.length > 1 ? Object.fromEntries(filled) : filled[0][1])}
     ${children}

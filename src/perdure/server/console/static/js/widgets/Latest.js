@@ -6,9 +6,11 @@ import { html, useState } from "../ui.js";
 export function Latest({ items, count, children }) {
   const [limit, setLimit] = useState(count);
   const hidden = Math.max(0, items.length - limit);
-  return html`${hidden > 0 &&
-  html`<button class="more" onClick=${() => setLimit(limit * 3)}>
+  return html`${
+    hidden > 0 &&
+    html`<button class="more" onClick=${() => setLimit(limit * 3)}>
     ${t("Show earlier ({count})", { count: number(hidden) })}
-  </button>`}
+  </button>`
+  }
   ${items.slice(hidden).map((item, at) => children(item, hidden + at))}`;
 }

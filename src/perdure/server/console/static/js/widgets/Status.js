@@ -15,7 +15,8 @@ export const STATUSES = {
   canceled: { label: t("Canceled"), icon: "stop" },
 };
 
-export const hasEnded = (status) => ["completed", "rejected", "failed", "canceled"].includes(status);
+export const hasEnded = (status) =>
+  ["completed", "rejected", "failed", "canceled"].includes(status);
 
 export function Status({ status }) {
   const { label, icon } = STATUSES[status];

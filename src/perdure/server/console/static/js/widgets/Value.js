@@ -49,13 +49,17 @@ function Container({ value, depth }) {
     <dt title=${name}>${depth ? name : plainName(name)}</dt>
     <dd>${inner(item)}</dd>
   </div>`;
-  return html`${isObject(value)
-    ? html`<dl class="values">${shown.map(field)}</dl>`
-    : html`<ol class="items">${shown.map(([, item]) => html`<li>${inner(item)}</li>`)}</ol>`}
-  ${entries.length > limit &&
-  html`<button type="button" class="more" onClick=${() => setLimit(limit + 5 * ITEMS)}>
+  return html`${
+    isObject(value)
+      ? html`<dl class="values">${shown.map(field)}</dl>`
+      : html`<ol class="items">${shown.map(([, item]) => html`<li>${inner(item)}</li>`)}</ol>`
+  }
+  ${
+    entries.length > limit &&
+    html`<button type="button" class="more" onClick=${() => setLimit(limit + 5 * ITEMS)}>
     ${t("Show more ({count} items)", { count: number(entries.length - limit) })}
-  </button>`}`;
+  </button>`
+  }`;
 }
 
 /** A value in a box, under a heading. */

@@ -1,7 +1,7 @@
 // What a view shows while it loads, when it has nothing, and when something went wrong.
 
 import { t } from "../language/translate.js";
-import { html } from "../ui.js";
+import { html, useErrorBoundary } from "../ui.js";
 import { Icon } from "./Icon.js";
 
 export function Empty({ icon, title, children }) {
@@ -21,6 +21,16 @@ export function Notice({ tone, icon = "alert", children }) {
 
 export function Failure({ error }) {
   return error ? html`<${Notice} tone="failed">${error.message}<//>` : null;
+}
+
+/** Keeps what cannot be drawn, such as a form with a broken schema, from taking the page along. */
+export function Guarded({ children }) {
+  const [error] = useErrorBoundary((thrown) => reportError(thrown));
+  if (!error) return children;
+  return html`<${Notice} tone="failed">
+    <strong>${t("This could not be shown")}</strong>
+    <p>${error.message}</p>
+  <//>`;
 }
 
 export function Loading() {
