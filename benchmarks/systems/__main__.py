@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 import time
 from importlib import import_module
@@ -36,7 +37,8 @@ async def perform(system, job: Job) -> dict:
 
 
 async def main(name: str, site: Site) -> None:
-    replies, sys.stdout = sys.stdout, sys.stderr  # some libraries print
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Temporal's core logs to standard output
     module = import_module(f"benchmarks.systems.{SYSTEMS[name].module}")
     async with module.connect(site, **SYSTEMS[name].options) as system:
         while line := await asyncio.to_thread(sys.stdin.readline):
