@@ -44,6 +44,8 @@ def plain(value: Any, what: str = "the value", *, limited: bool = False) -> Any:
         if isinstance(item, dict):
             return {_key(key): convert(each, depth + 1) for key, each in item.items()}
         if isinstance(item, list | tuple):
+            if _SCALARS.issuperset(map(type, item)):
+                return list(item)
             return [convert(each, depth + 1) for each in item]
         if isinstance(item, BaseModel):
             return convert(item.model_dump(by_alias=True, round_trip=True), depth)
