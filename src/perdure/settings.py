@@ -4,10 +4,10 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
+from platformdirs import user_data_path
 from pydantic import PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from perdure.devstack import default_home
 from perdure.errors import SetupError
 
 DEFAULT_TASK_QUEUE = "perdure"
@@ -41,7 +41,7 @@ class Settings(FromEnvironment):
 
     @property
     def stack_home(self) -> Path:
-        return (self.home or default_home()).expanduser()
+        return (self.home or user_data_path("perdure")).expanduser()
 
 
 class Limits(FromEnvironment):

@@ -1,7 +1,6 @@
 """The embedded stack: a real Temporal server and a real PostgreSQL on loopback, with no set-up."""
 
 from perdure.devstack.advertisement import advertise_api
-from perdure.devstack.folders import default_home
 from perdure.devstack.programs import temporal_cli
 from perdure.devstack.server import Server
 from perdure.devstack.stack import Endpoints, Servers, lease, running
@@ -11,7 +10,6 @@ __all__ = [
     "Server",
     "Servers",
     "advertise_api",
-    "default_home",
     "lease",
     "running",
     "temporal_cli",

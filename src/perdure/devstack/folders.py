@@ -8,10 +8,6 @@ import platformdirs
 from perdure.errors import SetupError
 
 
-def default_home() -> Path:
-    return platformdirs.user_data_path("perdure")
-
-
 def programs_cache() -> Path:
     # Root's own cache is closed to the unprivileged user that PostgreSQL runs as.
     if os.geteuid() == 0:
