@@ -27,6 +27,7 @@ from perdure.records import (
     RunFilter,
     Thread,
 )
+from perdure.telemetry.traces import trace_headers
 from perdure.values import JsonObject, check_name, checked, pack
 
 _TIMEOUT = httpx.Timeout(45, connect=5)  # a quiet stream is pinged every 15 s
@@ -200,7 +201,7 @@ class Remote:
         headers: dict[str, Any] | None = None,
     ) -> AsyncIterator[httpx.Response]:
         content = pack({name: checked(v, name) for name, v in body.items()}) if body else None
-        headers = {"Content-Type": "application/json", **(headers or {})}
+        headers = {"Content-Type": "application/json", **trace_headers(), **(headers or {})}
         with self._outages_as_unavailable():
             async with self._http.stream(method, path, content=content, headers=headers) as reply:
                 self._has_answered = True

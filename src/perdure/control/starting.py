@@ -12,6 +12,7 @@ from perdure.records import GraphInfo, NewRun, Origin, Run, RunFilter
 from perdure.settings import Settings
 from perdure.store import lifecycle, runs, scopes
 from perdure.store.runs import Submission
+from perdure.telemetry.traces import current_trace_parent
 from perdure.values import JsonObject, check_name, checked, new_id, plain
 
 
@@ -100,6 +101,7 @@ class Starter(Reader):
             metadata=checked(new.metadata, "metadata"),
             business_key=new.business_key,
             owner=self.caller.name,
+            trace_parent=current_trace_parent(),
         )
 
     async def _successor(self, run: Run, thread_id: str | None, given: Any) -> Submission:

@@ -13,6 +13,7 @@ from perdure.engine import failures
 from perdure.engine.begin import begin
 from perdure.engine.record import record
 from perdure.engine.rounds import close, merge, rewind
+from perdure.engine.run_watch import make_spans
 from perdure.engine.services import Services
 from perdure.engine.step import Step
 from perdure.engine.wire import Chore, Ending, Execution, Report, StepCall
@@ -68,7 +69,11 @@ async def _chore(services: Services, args: Sequence[RawValue]) -> Report:
 
     async def run() -> Report:
         try:
-            return await chores[chore.name]()
+            report = await chores[chore.name]()
+            if report.closed:
+                place = chore.place
+                await make_spans(services.database, place.run, place.scope, report.closed)
+            return report
         except CodeMismatch as error:
             return Report(held=await failures.hand_over(services, error))
         except Unavailable:

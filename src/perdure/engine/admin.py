@@ -1,4 +1,4 @@
-"""A worker's admin port: probes, and `POST /drain`."""
+"""A worker's admin port: probes, `GET /metrics` and `POST /drain`."""
 
 import asyncio
 import threading
@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from perdure.engine.worker import Worker
 from perdure.errors import SetupError
+from perdure.telemetry.prometheus import scraper
 
 DEFAULT_PORT = 8701
 
@@ -15,7 +16,7 @@ DEFAULT_PORT = 8701
 @contextmanager
 def admin_server(worker: Worker, host: str, port: int | None) -> Iterator[str]:
     """Yields its URL. With no port given, takes the default one or, if that is busy, any."""
-    loop = asyncio.get_running_loop()
+    loop, metrics = asyncio.get_running_loop(), scraper()
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 5
@@ -26,8 +27,10 @@ def admin_server(worker: Worker, host: str, port: int | None) -> Iterator[str]:
             elif self.path == "/readyz":
                 ready = worker.ready.is_set()
                 self._reply(200 if ready else 503, "ready" if ready else "not ready")
+            elif self.path == "/metrics":
+                self._reply(200, metrics.text().rstrip())
             else:
-                self._reply(404, "Try GET /healthz, GET /readyz or POST /drain.")
+                self._reply(404, "Try GET /healthz, GET /readyz, GET /metrics or POST /drain.")
 
         def do_POST(self) -> None:
             if self.path != "/drain":

@@ -8,6 +8,7 @@ from cachetools import TTLCache
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
 
 from perdure.engine.launch import Workflows, temporal_errors
+from perdure.engine.run_watch import count_ending, make_spans
 from perdure.engine.wire import Ending, FromChild, ThreadFree
 from perdure.errors import Unavailable
 from perdure.records import Failure
@@ -110,6 +111,10 @@ class Janitor:
                 return
             await lifecycle.end(connection, run, ending.status, ending.error)
             next_run = await lifecycle.next_in_line(connection, run.thread_id)
+            facts = await runs.facts(connection, run_id)
+        if facts:
+            count_ending(run, facts)
+        await make_spans(self._database, run_id, run_id, ending)
         if next_run:
             await self._workflows.tell(next_run, ThreadFree())
 

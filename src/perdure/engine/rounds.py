@@ -2,6 +2,7 @@
 
 import json
 
+from perdure.engine.run_watch import count_ending
 from perdure.engine.services import Services, round_of
 from perdure.engine.wire import Chore, Ending, Execution, Report, ThreadFree
 from perdure.errors import Unavailable
@@ -47,7 +48,7 @@ async def close(services: Services, chore: Chore) -> Report:
         run = await runs.lock(connection, place.run)
         if run is None:
             return Report(closed=GONE)
-        if not run.ended:
+        if was_open := not run.ended:
             scope = await scopes.find(connection, place.scope)
             if ending is None:
                 assert scope
@@ -67,6 +68,8 @@ async def close(services: Services, chore: Chore) -> Report:
             return Report(closed=Ending(status="canceled"))
         output = await checkpoints.output(connection, run.id, services.states.latest(run.id))
         next_run = await lifecycle.next_in_line(connection, run.thread_id)
+    if was_open and (known := await services.facts(run.id, run.id)):
+        count_ending(run, known[0])
     services.states.hand_to_thread(run.id, run.thread_id)
     if next_run:
         await services.workflows.tell(next_run, ThreadFree())

@@ -17,6 +17,7 @@ from perdure.graph.runtime import Suspended
 from perdure.records import Decision, EventType
 from perdure.store import cleanups, messages, requests, steps
 from perdure.store.runs import RunFacts
+from perdure.telemetry.metrics import step_retries
 from perdure.values import JsonObject
 
 T = TypeVar("T")
@@ -84,6 +85,8 @@ class StepRuntime:
         if memo not in self.memos:
             type: EventType = "tool_started" if self._node.kind == "tool" else "node_started"
             self.emit(type, {"attempt": self.attempt} | data, memo)
+            if self.attempt > 1:
+                step_retries.add(1, {"graph": self.graph.name, "node": self._node.name})
 
     def emit(self, type: EventType, data: JsonObject, memo: str | None = None) -> None:
         new = memo is not None and memo not in self.memos

@@ -7,8 +7,10 @@ from contextlib import AsyncExitStack
 from typing import Any, Literal
 
 from perdure.engine import failures
+from perdure.engine.run_watch import trace_of
 from perdure.engine.runtime import StepRuntime
 from perdure.engine.services import Services, round_of
+from perdure.engine.step_watch import watched
 from perdure.engine.wire import Outcome, StepCall
 from perdure.errors import CodeMismatch, GraphError, LimitExceeded, PerdureError
 from perdure.graph import routing
@@ -20,9 +22,12 @@ from perdure.records import Failure
 from perdure.store import checkpoints, steps
 from perdure.store.checkpoints import Loaded, NewCheckpoint
 from perdure.store.runs import RunFacts
+from perdure.telemetry.content import hide_error_message
+from perdure.telemetry.traces import current_run
 from perdure.values import pack
 
 log = logging.getLogger("perdure.step")
+log.addFilter(hide_error_message)
 
 MAX_CRASHES = 5
 _CRASHES_BEFORE_QUARANTINE = 2
@@ -56,6 +61,7 @@ class Step:
         found = await self._services.facts(self._call.run, self.scope)
         if found is None:
             return Outcome(kind="stopped")
+        current_run.set(trace_of(found[0]))
         async with AsyncExitStack() as stack:
             self._services.running[self.claim.token] = self
             stack.callback(self._services.running.pop, self.claim.token)
@@ -126,7 +132,7 @@ class Step:
         await runtime.recall()
         writes: Writes | None = None
         try:
-            self._work = asyncio.create_task(node.run(values, task, runtime))
+            self._work = asyncio.create_task(watched(node, values, task, runtime, self.scope))
             if self._interrupted:
                 self._work.cancel()
             writes = await self._work
@@ -162,7 +168,7 @@ class Step:
             error = RuntimeError(f"it raised {error!r}")
         failure = failures.failure_of(error, runtime.name)
         if not isinstance(error, PerdureError | StepError):
-            log.warning("%s", failure.message, exc_info=error)
+            log.warning("Node %r raised %s", runtime.name, type(error).__name__, exc_info=error)
         final = isinstance(error, StepError | GraphError | LimitExceeded)
         if not final and entry.failures < node.retries:
             delay = min(0.5 * 2**entry.failures, _MAX_BACKOFF_SECONDS)

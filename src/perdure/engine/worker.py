@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
@@ -13,6 +14,7 @@ from perdure.engine.activities import HEARTBEAT_SECONDS, activities
 from perdure.engine.backend import Backend, open_backend
 from perdure.engine.cleanups import run_cleanups
 from perdure.engine.janitor import Janitor
+from perdure.engine.run_watch import telemetry
 from perdure.engine.services import Services
 from perdure.engine.webhooks import Courier
 from perdure.engine.workflow import GraphWorkflow
@@ -26,6 +28,8 @@ from perdure.graph.registry import Registry
 from perdure.settings import DEFAULT_TASK_QUEUE, Settings
 from perdure.store import catalog, upkeep, workers
 from perdure.store.database import outlasting_outages
+from perdure.telemetry.gauges import Load
+from perdure.telemetry.metrics import drain_duration
 from perdure.values import plain
 
 log = logging.getLogger("perdure.worker")
@@ -94,6 +98,9 @@ class Worker:
             backend = self._backend or await stack.enter_async_context(open_backend(upgrade=True))
             services = self._services = await self._prepare(backend)
             stack.push_async_callback(services.user_code.close)
+            await stack.enter_async_context(
+                telemetry(backend.database, lambda: Load(len(services.running), self.draining))
+            )
             alive = asyncio.Event()
             chores = [outlasting_outages(lambda: self._pulse(services, alive))]
             chores.append(Courier(backend.database).run())
@@ -152,10 +159,12 @@ class Worker:
 
     async def _shut_down(self, services: Services, pollers: list[temporalio.worker.Worker]) -> None:
         log.info("Draining: %d running steps have %g s", len(services.running), self._grace)
+        started = time.monotonic()
         stopped = asyncio.gather(*(poller.shutdown() for poller in pollers))
         await asyncio.wait([stopped], timeout=self._grace)
         self.interrupt()
         await asyncio.wait([stopped], timeout=_LAST_WORDS_SECONDS)
+        drain_duration.record(time.monotonic() - started)
         log.info("Drained")
 
     def _poller(self, services: Services, task_queue: str) -> temporalio.worker.Worker:

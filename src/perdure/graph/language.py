@@ -12,6 +12,7 @@ from perdure.graph.runtime import Runtime
 from perdure.graph.transcript import Message
 from perdure.records import Usage
 from perdure.settings import Settings
+from perdure.telemetry.genai import ModelCall
 from perdure.values import JsonObject
 
 MAX_ATTEMPTS = 8
@@ -46,6 +47,7 @@ class ContextOverflow(ModelError):
 
 class LanguageModel(ABC):
     name: str
+    provider = "custom"
 
     @property
     def context_window(self) -> int | None:
@@ -94,8 +96,11 @@ async def respond(
     attempt = 0
     while True:
         attempt += 1
+        call = ModelCall(model.provider, model.name, attempt)
         try:
-            message, usage = await model.stream(prompt, on_text)
+            with call.asking(prompt.instructions, prompt.messages):
+                message, usage = await model.stream(prompt, on_text)
+                call.answered(message, usage)
         except PassingModelError as error:
             if attempt == MAX_ATTEMPTS:
                 raise ModelError(f"{error} (tried {attempt} times)") from error

@@ -41,6 +41,7 @@ class ProviderModel(LanguageModel):
     def __init__(self, model: models.Model | str) -> None:
         self._given = model
         self.name = model if isinstance(model, str) else model.model_name
+        self.provider = model.partition(":")[0] if isinstance(model, str) else model.system
         # Each conversation as converted so far, so that a turn converts only what is new.
         self._converted: LRUCache[int, tuple[list[Message], list[wire.ModelMessage]]] = LRUCache(64)
 
@@ -103,7 +104,9 @@ class ProviderModel(LanguageModel):
                     show(event.delta.content_delta)
             response = stream.get()
         if self._model.base_url and _stopped_short(response):
-            raise PassingModelError(f"The model {self.name} ended its stream with no finish reason.")
+            raise PassingModelError(
+                f"The model {self.name} ended its stream with no finish reason."
+            )
         return response
 
     def _history(self, prompt: Prompt) -> list[wire.ModelMessage]:

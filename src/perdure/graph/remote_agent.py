@@ -19,6 +19,7 @@ from perdure.graph.runtime import CLEANUP_HANDLERS, Runtime
 from perdure.graph.state import json_names
 from perdure.graph.tool import Tool, ToolOptions, provider_safe
 from perdure.graph.typed import adapter_for, revive
+from perdure.telemetry.genai import remote_agent_call
 from perdure.values import JsonObject, checked, explain, plain
 
 
@@ -92,4 +93,5 @@ class RemoteAgent(Tool):
         content = checked(message, "the message")
         runtime, slot = durable_slot(ctx, "remote", [self.name, content])
         call = RemoteCall(self._link, self.policy, self._patience, self._cleanup, runtime, slot)
-        return await call.result(part_for(content))
+        with remote_agent_call(self.name):
+            return await call.result(part_for(content))

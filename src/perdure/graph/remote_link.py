@@ -9,8 +9,10 @@ from a2a.client import A2ACardResolver, Client, ClientCallContext, ClientConfig,
 from a2a.client.errors import AgentCardResolutionError
 from a2a.types import CancelTaskRequest, GetTaskRequest, ListTasksRequest, Task
 from a2a.utils.errors import A2AError, InternalError, TaskNotCancelableError, TaskNotFoundError
+from a2a.utils.telemetry import disable_tracing
 
 from perdure.errors import NotFound, PerdureError, RemoteError, SetupError
+from perdure.telemetry.traces import trace_headers
 from perdure.values import JsonObject
 
 _CONNECT_SECONDS, _REPLY_SECONDS = 10, 30
@@ -39,11 +41,12 @@ class Link:
         self.who = f"Remote agent {name!r}"
         self._url = url
         self._headers = dict(headers)
+        disable_tracing()  # the A2A SDK's spans would hold the agent's error messages
 
     @asynccontextmanager
     async def client(self) -> AsyncIterator[Client]:
         async with httpx.AsyncClient(
-            headers=self._headers,
+            headers=trace_headers() | self._headers,
             verify=_certificates(),
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
             event_hooks={"request": [self._keep_headers_home]},

@@ -23,7 +23,7 @@ _GATE = "gate"
 _MAX_SHOWN_ARGUMENT_BYTES = 16 * 1024
 
 
-def _call_of(values: JsonObject, task: Task) -> JsonObject:
+def call_of(values: JsonObject, task: Task) -> JsonObject:
     """A task holds only the call's position: its arguments are in the transcript already."""
     transcript = values["transcript"]
     call: JsonObject = transcript[last_turn(transcript)]["calls"][task.value]
@@ -70,14 +70,14 @@ class ToolNode(Node):
         return self.toolset.policy.confirm is not False
 
     def introduce(self, values: JsonObject, task: Task) -> JsonObject:
-        return _shown(_call_of(values, task)["arguments"])
+        return _shown(call_of(values, task)["arguments"])
 
     def absorb(self, error: Exception, values: JsonObject, task: Task, runtime: Runtime) -> Writes:
         note = _edit_note(runtime.answers.get(_GATE))
-        return _result(_call_of(values, task), _describe(error), error=True, note=note)
+        return _result(call_of(values, task), _describe(error), error=True, note=note)
 
     async def run(self, values: JsonObject, task: Task, runtime: Runtime) -> Writes:
-        call = _call_of(values, task)
+        call = call_of(values, task)
         arguments = call["arguments"]
         try:
             tool = await self._tool(call["name"], runtime)

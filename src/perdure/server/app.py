@@ -9,24 +9,27 @@ from fastapi import FastAPI
 
 from perdure.control.control import Control
 from perdure.errors import Unavailable
-from perdure.server import a2a, console, routes
+from perdure.server import a2a, console, observability, routes
 from perdure.server.auth import Auth
 from perdure.server.gate import Gate
 from perdure.server.health import Health, OutageWatch
 from perdure.server.problems import Problem, documented, handle_errors
 from perdure.server.settings import ServerSettings
+from perdure.server.streams import MESSAGE_SCHEMA
 from perdure.values import JsonObject
 
 
 class _App(FastAPI):
     def openapi(self) -> JsonObject:
-        """Adds what FastAPI cannot see: the problem documents, and the token that routes take."""
+        """Adds what FastAPI cannot see: problem documents, the token, and a stream's messages."""
         spec = super().openapi()
         problem = Problem.model_json_schema(ref_template="#/components/schemas/{model}")
         components = spec["components"]
         components["schemas"] = problem.pop("$defs") | components["schemas"] | {"Problem": problem}
         components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         spec["security"] = [{"token": []}]
+        stream = spec["paths"]["/v1/runs/{run_id}/events"]["get"]["responses"]["200"]
+        stream["content"] = {"text/event-stream": {"schema": MESSAGE_SCHEMA}}
         return spec
 
 
@@ -48,6 +51,7 @@ def create_app(control: Control, settings: ServerSettings) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         lifespan=_lifespan,
+        telemetry=observability.REQUESTS,
     )
     health = Health(control.backend)
     app.state.control = control
@@ -71,6 +75,7 @@ def create_app(control: Control, settings: ServerSettings) -> FastAPI:
     handle_errors(app)
     app.add_middleware(Gate, auth=app.state.auth)
     app.add_middleware(OutageWatch, postgres=health.postgres)
+    observability.mount(app)
     app.include_router(routes.router)
     a2a.mount(app, control, settings)
     console.mount(app)

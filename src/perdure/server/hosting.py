@@ -3,12 +3,19 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AbstractContextManager, asynccontextmanager, closing, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    closing,
+    nullcontext,
+)
 
 import uvicorn
 
 from perdure.control.control import Control
 from perdure.engine.backend import Backend
+from perdure.engine.run_watch import telemetry
 from perdure.errors import SetupError
 from perdure.server.app import create_app
 from perdure.server.auth import LOCAL
@@ -53,7 +60,8 @@ async def serving(
     """Gives the URL. On leaving, it reports unready for `linger` seconds before the port closes."""
     if backend.embedded and not settings.temporal_ui_url:
         settings = settings.model_copy(update={"temporal_ui_url": backend.embedded.temporal_ui_url})
-    with closing(Control(backend, LOCAL)) as control:
+    async with telemetry(backend.database), AsyncExitStack() as stack:
+        control = stack.enter_context(closing(Control(backend, LOCAL)))
         app = create_app(control, settings)
         if not (await app.state.auth.refresh() or is_loopback(host)):
             raise SetupError(

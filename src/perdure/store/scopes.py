@@ -47,9 +47,9 @@ async def create(
             """
             WITH scope AS (
                 INSERT INTO perdure.scopes (id, run_id, graph, path, workflow_id, execution,
-                    first, head, round, shares_state, reads_messages, open)
+                    first, head, round, shares_state, reads_messages, open, parent)
                 SELECT $1, $2, $3, $4, $5, $7, $8, $8, $13, $6 AND p.shares_state IS NOT false,
-                    $15 AND p.reads_messages IS NOT false, p.open IS NOT false
+                    $15 AND p.reads_messages IS NOT false, p.open IS NOT false, p.id
                 FROM (SELECT) one LEFT JOIN perdure.scopes p ON p.id = $16
                 ON CONFLICT DO NOTHING RETURNING id
             )

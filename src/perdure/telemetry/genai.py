@@ -1,0 +1,113 @@
+"""Spans for calls of models and of remote agents, by the GenAI semantic conventions."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from opentelemetry.trace import Span, SpanKind
+
+from perdure.records import Usage
+from perdure.telemetry import metrics
+from perdure.telemetry.content import as_json, as_text, captured, error_type, mark_raised
+from perdure.telemetry.traces import current_run, tracer, tracing
+from perdure.values import JsonObject
+
+_MESSAGES_SHOWN = 20  # each turn sends the whole transcript again
+
+
+@contextmanager
+def _client_span(operation: str, target: str, attributes: JsonObject) -> Iterator[Span]:
+    run = current_run.get()
+    with tracer().start_as_current_span(
+        f"{operation} {target}",
+        kind=SpanKind.CLIENT,
+        attributes=(run.attributes if run else {}) | attributes,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        try:
+            yield span
+        except Exception as error:
+            mark_raised(span, error)
+            raise
+
+
+@contextmanager
+def remote_agent_call(name: str) -> Iterator[None]:
+    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
+    with _client_span("invoke_agent", name, attributes | {"gen_ai.provider.name": "a2a"}):
+        yield
+
+
+class ModelCall:
+    """One attempt."""
+
+    def __init__(self, provider: str, model: str, attempt: int) -> None:
+        self._model = model.removeprefix(f"{provider}:")
+        self._labels = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": provider.removesuffix("-chat").removesuffix("-responses"),
+            "gen_ai.request.model": self._model,
+        }
+        self._attempt = attempt
+        self._span: Span | None = None
+
+    @contextmanager
+    def asking(self, instructions: str | None, messages: list[JsonObject]) -> Iterator[None]:
+        if self._attempt > 1:
+            metrics.model_retries.add(1, self._labels)
+        started, labels = time.perf_counter(), self._labels
+        try:
+            if not tracing():
+                yield
+                return
+            with _client_span("chat", self._model, labels) as self._span:
+                self._span.set_attribute("perdure.attempt", self._attempt)
+                if captured():
+                    self._span.set_attributes(_prompt(instructions, messages))
+                yield
+        except Exception as error:
+            labels = labels | {"error.type": error_type(error)}
+            raise
+        finally:
+            metrics.model_duration.record(time.perf_counter() - started, labels)
+
+    def answered(self, message: JsonObject, usage: Usage) -> None:
+        tokens = {"input": usage.input_tokens, "output": usage.output_tokens}
+        for kind, count in tokens.items():
+            if count:
+                metrics.token_usage.record(count, self._labels | {"gen_ai.token.type": kind})
+        if span := self._span:
+            reason = "tool_call" if message["calls"] else "stop"
+            span.set_attributes({f"gen_ai.usage.{kind}_tokens": n for kind, n in tokens.items()})
+            if captured():
+                shown = _message(message) | {"finish_reason": reason}
+                span.set_attribute("gen_ai.output.messages", as_json([shown]))
+
+
+def tool_attributes(name: str, call: JsonObject | None = None) -> JsonObject:
+    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+    if call:
+        attributes["gen_ai.tool.call.id"] = as_text(call["id"])
+        if captured():
+            attributes["gen_ai.tool.call.arguments"] = as_json(call["arguments"])
+    return attributes
+
+
+def _prompt(instructions: str | None, messages: list[JsonObject]) -> dict[str, str]:
+    shown = {"gen_ai.input.messages": as_json(list(map(_message, messages[-_MESSAGES_SHOWN:])))}
+    if instructions:
+        shown["gen_ai.system_instructions"] = as_json([{"type": "text", "content": instructions}])
+    return shown
+
+
+def _message(message: JsonObject) -> JsonObject:
+    parts: list[dict[str, Any]] = []
+    if message["role"] == "tool":
+        result = {"id": message["call_id"], "response": message["content"]}
+        parts.append({"type": "tool_call_response"} | result)
+    elif message["text"]:
+        parts.append({"type": "text", "content": message["text"]})
+    parts += [{"type": "tool_call"} | call for call in message.get("calls", ())]
+    return {"role": message["role"], "parts": parts}
