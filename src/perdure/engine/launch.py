@@ -1,6 +1,7 @@
 """The calls that Perdure makes to Temporal from outside a workflow."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Protocol
@@ -46,6 +47,14 @@ def temporal_errors() -> Iterator[None]:
         raise Unavailable(f"Temporal cannot be reached. {address}") from error
 
 
+async def _promptly(call: Awaitable[object]) -> None:
+    """`rpc_timeout` bounds one attempt, and the SDK tries a dead server again for ten seconds."""
+    try:
+        await asyncio.wait_for(call, _TIMEOUT.total_seconds() + 0.5)
+    except TimeoutError:
+        raise Unavailable("Temporal is not answering. Check that it is up.") from None
+
+
 class Workflows:
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -54,7 +63,7 @@ class Workflows:
         """Starts the workflow of a run that is in the run table. Safe to repeat."""
         place = Place(run=run.id, thread=run.thread_id, graph=run.graph, scope=run.id)
         with temporal_errors(), suppress(WorkflowAlreadyStartedError):
-            await self.client.start_workflow(
+            starting = self.client.start_workflow(
                 run.graph,
                 {ENVELOPE: Progress(place=place).to_json()},
                 id=run.id,
@@ -64,12 +73,13 @@ class Workflows:
                 task_timeout=TASK_TIMEOUT,
                 rpc_timeout=_TIMEOUT,
             )
+            await _promptly(starting)
 
     async def signal(self, workflow_id: str, name: str, body: JsonObject) -> None:
         """Raises NotFound if the workflow has ended."""
         with temporal_errors():
             handle = self.client.get_workflow_handle(workflow_id)
-            await handle.signal(name, body, rpc_timeout=_TIMEOUT)
+            await _promptly(handle.signal(name, body, rpc_timeout=_TIMEOUT))
 
     async def tell(self, workflow_id: str, message: Internal) -> None:
         with suppress(NotFound):
@@ -78,7 +88,7 @@ class Workflows:
     async def cancel(self, workflow_id: str, reason: str = "") -> None:
         with suppress(NotFound), temporal_errors():
             handle = self.client.get_workflow_handle(workflow_id)
-            await handle.cancel(reason=reason, rpc_timeout=_TIMEOUT)
+            await _promptly(handle.cancel(reason=reason, rpc_timeout=_TIMEOUT))
 
     async def terminate(self, workflow_id: str, reason: str) -> None:
         with suppress(NotFound), temporal_errors():
