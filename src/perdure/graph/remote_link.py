@@ -9,7 +9,6 @@ from a2a.client import A2ACardResolver, Client, ClientCallContext, ClientConfig,
 from a2a.client.errors import AgentCardResolutionError
 from a2a.types import CancelTaskRequest, GetTaskRequest, ListTasksRequest, Task
 from a2a.utils.errors import A2AError, InternalError, TaskNotCancelableError, TaskNotFoundError
-from a2a.utils.telemetry import disable_tracing
 
 from perdure.errors import NotFound, PerdureError, RemoteError, SetupError
 from perdure.telemetry.traces import trace_headers
@@ -41,7 +40,6 @@ class Link:
         self.who = f"Remote agent {name!r}"
         self._url = url
         self._headers = dict(headers)
-        disable_tracing()  # the A2A SDK's spans would hold the agent's error messages
 
     @asynccontextmanager
     async def client(self) -> AsyncIterator[Client]:

@@ -3,7 +3,6 @@
 from collections.abc import MutableMapping
 from typing import Any
 
-from a2a.utils.telemetry import disable_tracing
 from fastapi import Depends, FastAPI
 from fastapi.responses import PlainTextResponse
 from fastapi.telemetry import TelemetryConfig
@@ -45,7 +44,6 @@ class _KeepCallersTrace:
 
 
 def mount(app: FastAPI) -> None:
-    disable_tracing()  # the A2A SDK's spans trace its own insides, and hold error messages
     source = scraper()
     app.add_middleware(_KeepCallersTrace)
 

@@ -16,6 +16,7 @@ from perdure.errors import SetupError
 from perdure.telemetry.traces import tracing
 
 if TYPE_CHECKING:
+    from opentelemetry.sdk.metrics.export import MetricReader
     from opentelemetry.sdk.resources import Resource
 
 _FLUSH_SECONDS = 2  # all that a dead collector adds to a process's exit
@@ -39,17 +40,15 @@ def start_exporting() -> None:
     if not _metering() and (exporters := _exporters("metrics")):
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-        for exporter in exporters:
-            meter_provider().add_metric_reader(PeriodicExportingMetricReader(exporter))
-        _own_providers.append(meter_provider())
+        _own_providers.append(meter_provider(*map(PeriodicExportingMetricReader, exporters)))
 
 
-def meter_provider() -> Any:
-    """The program's, or else a new one."""
+def meter_provider(*readers: MetricReader) -> Any:
+    """The program's, or else a new one with these readers."""
     if not _metering():
         from opentelemetry.sdk.metrics import MeterProvider
 
-        metrics.set_meter_provider(MeterProvider(resource=_resource(), shutdown_on_exit=False))
+        metrics.set_meter_provider(MeterProvider(readers, _resource(), shutdown_on_exit=False))
     return metrics.get_meter_provider()
 
 
