@@ -26,7 +26,7 @@ async def test_a_reload_or_a_restarted_server_in_mid_stream_loses_and_repeats_no
     await expect(said).to_have_text("one two three")
     ledger.open("three")
     await alice.sees_status("Completed")
-    await expect(alice.page.locator(".step strong")).to_have_text(["Narrate", "Close"])
+    await expect(alice.page.locator(".entry-name strong")).to_have_text(["Narrate", "Close"])
     await expect(alice.page.get_by_text("Connection lost")).to_have_count(0)
 
 

@@ -59,7 +59,8 @@ function SignIn() {
       }
       <div class="field">
         <label for="token">${t("Access token")}</label>
-        <input id="token" name="token" type="password" autocomplete="current-password" pattern=" *[!-~]+ *" required autofocus />
+        <input id="token" name="token" type="password" autocomplete="current-password"
+          pattern=" *[!-~]+ *" required autofocus />
         <p class="hint">
           ${t("Paste an API token from your administrator, or a JWT from your identity provider.")}
         </p>

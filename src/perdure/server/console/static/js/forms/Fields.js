@@ -77,7 +77,9 @@ function List({ label, shape, path, draft, onChange }) {
 }
 
 const Add = ({ onClick }) =>
-  html`<button type="button" class="small" onClick=${onClick}><${Icon} name="plus" />${t("Add")}</button>`;
+  html`<button type="button" class="small" onClick=${onClick}>
+    <${Icon} name="plus" />${t("Add")}
+  </button>`;
 
 const Remove = ({ onClick }) =>
   html`<button type="button" class="small quiet" onClick=${onClick}>${t("Remove")}</button>`;

@@ -23,7 +23,8 @@ export function Form({ action, onSubmit, buttons, children }) {
     const shortcut = event.key === "Enter" && (event.ctrlKey || event.metaKey);
     if (shortcut && event.target.matches("textarea")) submit(event);
   };
-  return html`<form ref=${form} class="stack" novalidate onSubmit=${submit} onKeyDown=${submitOnShortcut}>
+  return html`<form ref=${form} class="stack" novalidate onSubmit=${submit}
+    onKeyDown=${submitOnShortcut}>
     <${FieldErrors.Provider} value=${error?.fields ?? {}}>${children}<//>
     ${
       error &&

@@ -31,7 +31,8 @@ export function Input({ shape, draft, onChange, attributes }) {
   if (kind === "integer" || kind === "number") {
     // A phone's number pad has no minus sign.
     const positive = asText(shape.minimum ?? shape.exclusiveMinimum) >= 0;
-    return html`<input ...${typed} inputmode=${positive ? "decimal" : "text"} autocomplete="off" />`;
+    return html`<input ...${typed} inputmode=${positive ? "decimal" : "text"}
+      autocomplete="off" />`;
   }
   if (Object.hasOwn(INPUT_TYPES, format)) {
     return html`<input type=${INPUT_TYPES[format]} ...${typed} />`;

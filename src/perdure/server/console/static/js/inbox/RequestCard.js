@@ -61,7 +61,8 @@ export function RequestCard({ request: given, outdated, withSource }) {
     hasAny(request.arguments) &&
     html`<${Labelled} value=${request.arguments} />`
   }`;
-  return html`<article ref=${card} class="card request stack" tabindex="-1" aria-labelledby=${heading}>
+  return html`<article ref=${card} class="card request stack" tabindex="-1"
+    aria-labelledby=${heading}>
     <${Byline} request=${request} withSource=${withSource} />
     <div class="question">
       <h2 id=${heading}><${Text} text=${headline(request)} /></h2>
@@ -83,7 +84,9 @@ export function RequestCard({ request: given, outdated, withSource }) {
               ${t("Your answer was delivered. It takes effect when the run picks it up.")}
             <//>`
             }
-            <${Guarded}><${Answering} request=${request} summary=${summary} respond=${respond} /><//>`
+            <${Guarded}>
+              <${Answering} request=${request} summary=${summary} respond=${respond} />
+            <//>`
     }
   </article>`;
 }
@@ -100,7 +103,9 @@ function Byline({ request, withSource }) {
   const isOpen = request.status === "open";
   const addressed = audience(request);
   return html`<header class="byline">
-    <span class="status ${isOpen ? "tone-waiting" : ""}"><${Icon} name=${kind.icon} />${kind.label}</span>
+    <span class="status ${isOpen ? "tone-waiting" : ""}">
+      <${Icon} name=${kind.icon} />${kind.label}
+    </span>
     ${
       withSource &&
       html`<a href=${link(["runs", request.run_id])} title=${t("Open the run")}>
@@ -130,7 +135,8 @@ function ShareLink({ to }) {
       () => location.assign(to),
     );
   }
-  return html`<a class="share" href=${to} onClick=${copy} onBlur=${() => setCopied(false)} aria-live="polite">
+  return html`<a class="share" href=${to} onClick=${copy} onBlur=${() => setCopied(false)}
+    aria-live="polite">
     <${Icon} name=${copied ? "check" : "link"} />
     <span>${copied ? t("Copied") : t("Copy link")}</span>
   </a>`;
@@ -139,7 +145,9 @@ function ShareLink({ to }) {
 function Outcome({ request, late }) {
   const { answer } = request;
   const { status, text } = outcomeOf({ ...request, ...answer });
-  return html`${answer?.arguments && html`<${Labelled} label=${t("Changed to")} value=${answer.arguments} />`}
+  return html`${
+    answer?.arguments && html`<${Labelled} label=${t("Changed to")} value=${answer.arguments} />`
+  }
     ${answer?.data != null && html`<${Labelled} label=${t("Answer")} value=${answer.data} />`}
     <${Notice} tone=${late ? "waiting" : status} icon=${STATUSES[status].icon}>
       ${

@@ -3,7 +3,7 @@
 import { address } from "../api/address.js";
 import { same } from "../api/json.js";
 import { useResource } from "../hooks/useResource.js";
-import { listed, plainName, plainPath } from "../language/format.js";
+import { listed, plainName } from "../language/format.js";
 import { t } from "../language/translate.js";
 import { html, useState } from "../ui.js";
 import { Icon } from "../widgets/Icon.js";
@@ -11,6 +11,7 @@ import { Pager } from "../widgets/navigation.js";
 import { Empty, Loaded, Loading } from "../widgets/states.js";
 import { Age } from "../widgets/time.js";
 import { Labelled, Value } from "../widgets/Value.js";
+import { Entry } from "./Entry.js";
 import { Fork } from "./Steering.js";
 
 export function Checkpoints({ run, query, revision }) {
@@ -19,35 +20,30 @@ export function Checkpoints({ run, query, revision }) {
     ${(page) =>
       page.items.length
         ? html`<ol class="timeline">
-              ${page.items.map((each) => html`<${Entry} key=${each.id} run=${run} checkpoint=${each} />`)}
+              ${page.items.map(
+                (each) => html`<${Checkpoint} key=${each.id} run=${run} checkpoint=${each} />`,
+              )}
             </ol>
-            <${Pager} parts=${["runs", run.id]} query=${query} page=${page} first=${t("First")} next=${t("Later")} />`
+            <${Pager} parts=${["runs", run.id]} query=${query} page=${page} first=${t("First")}
+              next=${t("Later")} />`
         : html`<${Empty} icon="layers" title=${t("No state yet")} />`}
   <//>`;
 }
 
-function Entry({ run, checkpoint }) {
+function Checkpoint({ run, checkpoint }) {
   const [open, setOpen] = useState(false);
   const { path, nodes, changed } = checkpoint;
   const names = (all) => listed([...new Set(all)].map(plainName));
   const after = nodes.filter((name) => name !== "__start__");
-  return html`<li class="entry depth-${Math.min(path.length, 3)}">
-    <span class="mark"><${Icon} name="dot" /></span>
-    <button class="entry-title" aria-expanded=${open} onClick=${() => setOpen(!open)}>
-      <span class="entry-name">
-        ${path.length > 0 && html`<span class="muted">${plainPath(path)} › </span>`}
-        <strong>${after.length ? t("After {nodes}", { nodes: names(after) }) : t("At the start")}</strong>
-      </span>
-      <span class="entry-facts"><${Age} of=${checkpoint.created_at} /><${Icon} name="chevron" /></span>
-    </button>
-    <div class="entry-body">
-      ${
-        open
-          ? html`<${Details} run=${run} id=${checkpoint.id} parentId=${checkpoint.parent_id} />`
-          : html`<p class="muted one-line">${names(changed) || t("Nothing changed")}</p>`
-      }
-    </div>
-  </li>`;
+  const name = after.length ? t("After {nodes}", { nodes: names(after) }) : t("At the start");
+  const body = open
+    ? html`<${Details} run=${run} id=${checkpoint.id} parentId=${checkpoint.parent_id} />`
+    : html`<p class="muted one-line">${names(changed) || t("Nothing changed")}</p>`;
+  return html`<${Entry} path=${path} name=${name} open=${open} onToggle=${setOpen}
+    mark=${html`<span class="mark"><${Icon} name="dot" /></span>`}
+    facts=${html`<${Age} of=${checkpoint.created_at} />`}>
+    ${body}
+  <//>`;
 }
 
 function Details({ run, id, parentId }) {
@@ -63,12 +59,18 @@ function Details({ run, id, parentId }) {
       parent.data &&
       checkpoint.changed.map(
         (name) =>
-          html`<${Change} name=${name} before=${parent.data.state[name]} after=${checkpoint.state[name]} />`,
+          html`<${Change} name=${name} before=${parent.data.state[name]}
+            after=${checkpoint.state[name]} />`,
       )
     }
       <${Labelled} label=${t("Whole state")} value=${checkpoint.state} />
-      <button class="small" onClick=${() => setForking(true)}><${Icon} name="fork" />${t("Fork from here")}</button>
-      ${forking && html`<${Fork} run=${run} checkpoint=${checkpoint} onClose=${() => setForking(false)} />`}`}
+      <button class="small" onClick=${() => setForking(true)}>
+        <${Icon} name="fork" />${t("Fork from here")}
+      </button>
+      ${
+        forking &&
+        html`<${Fork} run=${run} checkpoint=${checkpoint} onClose=${() => setForking(false)} />`
+      }`}
   <//>`;
 }
 

@@ -39,7 +39,7 @@ export function Facts({ run }) {
         </a>`,
     ],
   ];
-  return html`<dl class="facts">
-    ${facts.map(([name, value]) => value && html`<div><dt>${name}</dt><dd class="one-line">${value}</dd></div>`)}
-  </dl>`;
+  const draw = ([name, value]) =>
+    value && html`<div><dt>${name}</dt><dd class="one-line">${value}</dd></div>`;
+  return html`<dl class="facts">${facts.map(draw)}</dl>`;
 }

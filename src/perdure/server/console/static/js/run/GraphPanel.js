@@ -59,10 +59,14 @@ function Picture({ graph, progress, chosen, onChoose }) {
     node.info
       ? html`<${Node} node=${node} ...${progress.get(node.info.name)}
           chosen=${node.info.name === chosen} onChoose=${() => onChoose(node.info)} />`
-      : html`<circle class="terminal" cx=${node.x} cy=${node.y} r="5"><title>${node.label}</title></circle>`;
+      : html`<circle class="terminal" cx=${node.x} cy=${node.y} r="5">
+        <title>${node.label}</title>
+      </circle>`;
   return html`<div class="picture">
-    <svg viewBox="0 0 ${width} ${height}" width=${width} height=${height} class=${width > 520 && "large"}>
-      <marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="5" markerHeight="5" orient="auto">
+    <svg viewBox="0 0 ${width} ${height}" width=${width} height=${height}
+      class=${width > 520 && "large"}>
+      <marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="5" markerHeight="5"
+        orient="auto">
         <path d="M0 0L8 4L0 8Z" />
       </marker>
       ${edges.map(
@@ -90,7 +94,8 @@ function Node({ node: { info, label, x, y, width, height }, status, count, chose
   };
   return html`<g class="node ${status ? `tone-${status}` : "idle"}" role="button" tabindex="0"
     aria-label="${plainName(info.name)}: ${state}" aria-pressed=${chosen}
-    transform="translate(${x - width / 2} ${y - height / 2})" onClick=${onChoose} onKeyDown=${onKeyDown}>
+    transform="translate(${x - width / 2} ${y - height / 2})" onClick=${onChoose}
+      onKeyDown=${onKeyDown}>
     <title>${info.name}: ${state}</title>
     ${info.subgraph && html`<rect x="3" y="3" width=${width} height=${height} rx="9" />`}
     <rect width=${width} height=${height} rx="9" />

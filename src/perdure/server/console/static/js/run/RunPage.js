@@ -43,7 +43,8 @@ function Run({ run, history, id, query }) {
     <div class="run-columns">
       <div class="stack">
         <${Trouble} tone="failed" title=${t("This run did not finish")} failure=${run.error} />
-        <${Trouble} tone="waiting" title=${t("This run paused by itself")} failure=${run.pause_reason} />
+        <${Trouble} tone="waiting" title=${t("This run paused by itself")}
+          failure=${run.pause_reason} />
         <${RequestStack} open=${run.requests} />
         <section class="card">
           <${Tabs} parts=${["runs", id]} tabs=${TABS} current=${query.tab} />
@@ -55,7 +56,10 @@ function Run({ run, history, id, query }) {
           }
         </section>
       </div>
-      ${graph && html`<${GraphPanel} root=${graph} history=${history} focus=${focus} onFocus=${setFocus} />`}
+      ${
+        graph &&
+        html`<${GraphPanel} root=${graph} history=${history} focus=${focus} onFocus=${setFocus} />`
+      }
     </div>`;
 }
 

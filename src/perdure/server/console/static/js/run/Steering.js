@@ -53,8 +53,16 @@ export function Steering({ run, graph }) {
         "primary",
       )
     }
-    ${paused && graph?.is_agent === false && button("edit", t("Edit and resume"), opening(EditAndResume))}
-    ${active && graph?.reads_messages && button("threads", t("Send a message"), opening(SendMessage))}
+    ${
+      paused &&
+      graph?.is_agent === false &&
+      button("edit", t("Edit and resume"), opening(EditAndResume))
+    }
+    ${
+      active &&
+      graph?.reads_messages &&
+      button("threads", t("Send a message"), opening(SendMessage))
+    }
     ${active && !paused && button("pause", t("Pause"), doing(pause))}
     ${active && button("stop", t("Cancel run"), opening(Cancel))}
     ${!active && run.started_at && button("fork", t("Run again"), opening(RunAgain))}
@@ -62,7 +70,9 @@ export function Steering({ run, graph }) {
     ${
       pausing &&
       !action.error &&
-      html`<${Notice} tone="paused" icon="pause">${t("It will pause once its current steps finish.")}<//>`
+      html`<${Notice} tone="paused" icon="pause">
+        ${t("It will pause once its current steps finish.")}
+      <//>`
     }
     ${Opened && html`<${Opened} run=${run} graph=${graph} onClose=${() => setOpened(null)} />`}`;
 }

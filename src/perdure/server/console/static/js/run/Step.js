@@ -1,7 +1,7 @@
 // One step of the timeline. What it said and asked is in view, and its data unfolds.
 
-import { outcomeOf } from "../inbox/wording.js";
-import { duration, plainName, plainPath, tokens } from "../language/format.js";
+import { headline, outcomeOf } from "../inbox/wording.js";
+import { duration, plainName, tokens } from "../language/format.js";
 import { t } from "../language/translate.js";
 import { link } from "../router.js";
 import { html, useState } from "../ui.js";
@@ -11,55 +11,52 @@ import { Notice } from "../widgets/states.js";
 import { StatusMark } from "../widgets/Status.js";
 import { Duration } from "../widgets/time.js";
 import { Labelled, Text, Value } from "../widgets/Value.js";
+import { Entry } from "./Entry.js";
 
 const SHOWN = 3; // of a step's streams, requests and failures
 
 export function Step({ step, status }) {
   const [open, setOpen] = useState(false);
-  const running = status === "running";
-  const { usage } = step;
-  return html`<li class="entry step depth-${Math.min(step.path.length, 3)}">
-    <${StatusMark} status=${status} />
-    <button class="entry-title" aria-expanded=${open} onClick=${() => setOpen(!open)}>
-      <span class="entry-name" title=${step.node}>
-        ${step.path.length > 0 && html`<span class="muted">${plainPath(step.path)} › </span>`}
-        <strong>${plainName(step.node)}</strong>
-      </span>
-      ${step.isTool && html`<span class="status"><${Icon} name="tool" />${t("Tool")}</span>`}
-      ${step.attempt > 1 && html`<span class="status tone-waiting">${t("Attempt {attempt}", step)}</span>`}
-      <span class="entry-facts">
-        ${
-          usage?.output_tokens > 0 &&
-          html`<span title=${usage.model}>${t("Tokens: {usage}", { usage: tokens(usage) })}</span>`
-        }
-        ${(step.endedAt || running) && html`<span><${Duration} from=${step.startedAt} to=${step.endedAt} /></span>`}
-        <${Icon} name="chevron" />
-      </span>
-    </button>
-    <div class="entry-body">
-      <${Latest} items=${step.requests} count=${SHOWN}>${question}<//>
-      <${Latest} items=${step.failures} count=${SHOWN}>${failure}<//>
-      <${Latest} items=${[...step.streams.values()]} count=${SHOWN}>
-        ${(text) => html`<p class="said"><${Text} text=${text} streaming=${running} /></p>`}
-      <//>
-      ${step.error && status === "failed" && html`<${Notice} tone="failed"><${Value} value=${step.result} /><//>`}
-      ${open && html`<${Data} step=${step} />`}
-    </div>
-  </li>`;
+  const said = (text) =>
+    html`<p class="said"><${Text} text=${text} streaming=${status === "running"} /></p>`;
+  const toolFailed = step.error && status === "failed";
+  return html`<${Entry} path=${step.path} name=${plainName(step.node)} open=${open}
+    onToggle=${setOpen} mark=${html`<${StatusMark} status=${status} />`} badges=${badges(step)}
+    facts=${facts(step, status)}>
+    <${Latest} items=${step.requests} count=${SHOWN}>${(request) => question(step, request)}<//>
+    <${Latest} items=${step.failures} count=${SHOWN}>${failure}<//>
+    <${Latest} items=${[...step.streams.values()]} count=${SHOWN}>${said}<//>
+    ${toolFailed && html`<${Notice} tone="failed"><${Value} value=${step.result} /><//>`}
+    ${open && html`<${Data} step=${step} />`}
+  <//>`;
 }
 
-function question(request) {
+const badges = ({ isTool, attempt }) => [
+  isTool && html`<span class="status"><${Icon} name="tool" />${t("Tool")}</span>`,
+  attempt > 1 &&
+    html`<span class="status tone-waiting">${t("Attempt {attempt}", { attempt })}</span>`,
+];
+
+const facts = ({ usage, startedAt, endedAt }, status) => [
+  usage?.output_tokens > 0 &&
+    html`<span title=${usage.model}>${t("Tokens: {usage}", { usage: tokens(usage) })}</span>`,
+  (endedAt || status === "running") &&
+    html`<span><${Duration} from=${startedAt} to=${endedAt} /></span>`,
+];
+
+function question(step, request) {
   const state = request.status === "open" ? t("Waiting for an answer") : outcomeOf(request).text;
   return html`<p class="asked">
     <a href=${link(["requests", request.request_id])}>${state}</a>
-    <span class="one-line muted">${request.prompt}</span>
+    <span class="one-line muted">${headline({ ...request, tool: step.node })}</span>
   </p>`;
 }
 
 function failure({ error, retry_in: delay }) {
-  return html`<${Notice} tone=${delay == null ? "failed" : "waiting"}>
+  const next = delay != null && t("Next try after {delay}.", { delay: duration(delay * 1000) });
+  return html`<${Notice} tone=${next ? "waiting" : "failed"}>
     <${Text} text=${error.message} />
-    ${delay != null && html`<p>${t("Next try after {delay}.", { delay: duration(delay * 1000) })}</p>`}
+    <p>${next}</p>
   <//>`;
 }
 
@@ -73,7 +70,9 @@ function Data({ step }) {
   return html`${parts.map(([label, value]) => html`<${Labelled} label=${label} value=${value} />`)}
   ${
     step.truncated
-      ? html`<p class="muted">${t("Some of this is too large to show here. It is under State.")}</p>`
+      ? html`<p class="muted">
+        ${t("Some of this is too large to show here. It is under State.")}
+      </p>`
       : !parts.length && html`<p class="muted">${t("It has no result.")}</p>`
   }`;
 }

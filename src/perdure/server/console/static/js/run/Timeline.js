@@ -24,7 +24,9 @@ export function Timeline({ run, history, focus, onFocus }) {
       pin(to < latest ? Math.max(0, to) : null);
       top.current.scrollIntoView({ block: "nearest" });
     };
-    return html`<button class="small quiet" disabled=${!possible} onClick=${onClick}>${label}</button>`;
+    return html`<button class="small quiet" disabled=${!possible} onClick=${onClick}>
+      ${label}
+    </button>`;
   };
   const paging =
     latest > 0 &&

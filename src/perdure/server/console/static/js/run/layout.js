@@ -27,7 +27,8 @@ export function layOut({ nodes, edges, is_agent: isAgent }) {
     ? { rankdir: "LR", nodesep: 12, ranksep: 44 }
     : { nodesep: 20, ranksep: 30 };
   const graph = new Graph().setGraph({ ...spacing, edgesep: 8, marginx: 6, marginy: 6 });
-  const id = (name) => `node ${name}`; // dagre keeps ids in plain objects, where some names are taken
+  // dagre keeps ids in plain objects, where some names are taken
+  const id = (name) => `node ${name}`;
   const tools = nodes.filter((node) => node.kind === "tool");
   const toolWidth = Math.max(...tools.map(widthOf));
   for (const node of nodes) {

@@ -20,7 +20,9 @@ export function StartRun({ query }) {
     return html`<div class="page narrow">
       <${PageHeader} title=${plainName(chosen.name)} about=${chosen.description}
         back=${[t("Start a run"), link(["start"])]} />
-      <div class="card padded"><${InputForm} key=${chosen.name} graph=${chosen} query=${query} /></div>
+      <div class="card padded">
+        <${InputForm} key=${chosen.name} graph=${chosen} query=${query} />
+      </div>
     </div>`;
   }
   return html`<div class="page narrow">

@@ -13,7 +13,8 @@ import { Age } from "../widgets/time.js";
 export function ThreadList({ query }) {
   const runs = useResource(address(["runs"], { cursor: query.cursor }), { every: LIVE_MS });
   return html`<div class="page narrow">
-    <${PageHeader} title=${t("Threads")} about=${t("Conversations that you can read and continue.")}>
+    <${PageHeader} title=${t("Threads")}
+      about=${t("Conversations that you can read and continue.")}>
       <a class="button" href=${link(["start"])}><${Icon} name="plus" />${t("New thread")}</a>
     <//>
     <${Loaded} resource=${runs}>

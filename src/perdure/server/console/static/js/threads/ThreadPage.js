@@ -23,7 +23,9 @@ export function ThreadPage({ id }) {
   const { data: current } = useResource(currentId && address(["runs", currentId]), { revision });
   return html`<div class="page narrow thread">
     <${Loaded} resource=${thread}>
-      ${(data) => html`<${Thread} thread=${data} current=${current} history=${history} onSent=${runs.reload} />`}
+      ${(data) =>
+        html`<${Thread} thread=${data} current=${current} history=${history}
+          onSent=${runs.reload} />`}
     <//>
   </div>`;
 }
@@ -49,7 +51,10 @@ function Thread({ thread, current, history, onSent }) {
       <${RequestStack} key=${current?.id} open=${current?.requests ?? []} />
       <${Failure} error=${current?.error ?? current?.pause_reason} />
     </div>
-    ${graph.data && html`<${Composer} thread=${thread} graph=${graph.data} current=${current} onSent=${onSent} />`}`;
+    ${
+      graph.data &&
+      html`<${Composer} thread=${thread} graph=${graph.data} current=${current} onSent=${onSent} />`
+    }`;
 }
 
 const NEAR_END_PX = 120;

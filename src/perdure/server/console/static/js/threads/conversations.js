@@ -45,17 +45,23 @@ export function AgentConversation({
   const sinceAsked = messages.slice(messages.findLastIndex(({ role }) => role === "user"));
   const live =
     caughtUp && current.status === "running" && !(writing && has("assistant", writing, sinceAsked));
-  return html`<${Latest} items=${messages.filter(({ role }) => role !== "tool")} count=${60}>${draw}<//>
+  return html`<${Latest} items=${messages.filter(({ role }) => role !== "tool")} count=${60}>
+    ${draw}
+  <//>
     ${live && streamed(writing)}
     ${unread.map(({ id, data }) => bubble("mine pending", data.text, id))}
-    ${runs.map((run) => run.status === "queued" && html`<${Turn} key=${run.id} summary=${run} graph=${graph} />`)}`;
+    ${runs.map(
+      (run) =>
+        run.status === "queued" && html`<${Turn} key=${run.id} summary=${run} graph=${graph} />`,
+    )}`;
 }
 
 function ToolCall({ call, result }) {
   const [open, setOpen] = useState(false);
   return html`<div class="tool-call">
     <button class="small quiet" aria-expanded=${open} onClick=${() => setOpen(!open)}>
-      <${Icon} name=${result?.error ? "alert" : "tool"} />${plainName(call.name)}<${Icon} name="chevron" />
+      <${Icon} name=${result?.error ? "alert" : "tool"} />${plainName(call.name)}
+      <${Icon} name="chevron" />
     </button>
     ${
       open &&
@@ -70,7 +76,11 @@ export function GraphConversation({ thread, graph, current, history }) {
   const writing = [...history.steps.values()].findLast((step) => step.streams.size);
   return html`<${Latest} items=${thread.runs} count=${10}>
     ${(run) => html`<${Turn} key=${run.id} summary=${run} graph=${graph}>
-      ${run.id === current?.id && run.status === "running" && streamed(writing ? textOf(writing) : "")}
+      ${
+        run.id === current?.id &&
+        run.status === "running" &&
+        streamed(writing ? textOf(writing) : "")
+      }
     <//>`}
   <//>`;
 }
@@ -83,7 +93,10 @@ function Turn({ summary, graph, children }) {
     ([name, value]) => name !== graph.text_field && value !== "" && value !== null,
   );
   return html`${bubble("mine", text && !Object.keys(others).length ? text : run.input)}
-    ${filled.length > 0 && bubble("theirs", filled.length > 1 ? Object.fromEntries(filled) : filled[0][1])}
+    ${
+      filled.length > 0 &&
+      bubble("theirs", filled.length > 1 ? Object.fromEntries(filled) : filled[0][1])
+    }
     ${children}
     <a class="turn-status" href=${link(["runs", run.id])} title=${t("Open the run")}>
       <${Status} status=${run.status} />

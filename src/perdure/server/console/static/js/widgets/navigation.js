@@ -20,7 +20,8 @@ export function Tabs({ parts, tabs, current = "" }) {
   return html`<nav class="tabs" aria-label=${t("Sections")}>
     ${Object.entries(tabs).map(
       ([tab, label]) =>
-        html`<a href=${link(parts, { tab })} aria-current=${tab === current && "page"}>${label}</a>`,
+        html`<a href=${link(parts, { tab })}
+          aria-current=${tab === current && "page"}>${label}</a>`,
     )}
   </nav>`;
 }
