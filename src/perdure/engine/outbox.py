@@ -54,13 +54,15 @@ class Outbox:
     async def flush(self) -> None:
         await asyncio.shield(self._start_writing())
 
-    async def close(self) -> steps.Batch:
-        """Takes no more events, and returns what is left to write."""
+    async def close(self, last: EventType | None = None) -> steps.Batch:
+        """Takes no more events, and returns what is left to write. `last` is never sent early."""
         self._closed = True
         if self._timer:
             self._timer.cancel()
         if self._writing:
             await self._writing
+        if last:
+            self._events.append((last, datetime.now(UTC), {}))
         return self._take()
 
     def _flush_soon(self) -> None:

@@ -18,7 +18,7 @@ from perdure.graph.graph import Graph
 from perdure.graph.nodes import Node, Writes
 from perdure.graph.runtime import StepError
 from perdure.graph.state import REFUSED
-from perdure.records import Failure
+from perdure.records import EventType, Failure
 from perdure.store import checkpoints, steps
 from perdure.store.checkpoints import Loaded, NewCheckpoint
 from perdure.store.runs import RunFacts
@@ -188,11 +188,11 @@ class Step:
         packed = pack(writes)
         checkpoint, after = await self._close_round(graph, writes, len(packed))
         chains = after is not None and self._chains(graph, node, after)
-        # No await may come between this and closing the outbox, or it could precede its result.
-        runtime.emit("tool_finished" if node.kind == "tool" else "node_finished", {})
+        finished: EventType = "tool_finished" if node.kind == "tool" else "node_finished"
+        batch = await runtime.outbox.close(last=finished)
         verdict = await self._database.insist(
             steps.commit,
-            *(self.claim, self.scope, packed, await runtime.outbox.close(), runtime.messages_read),
+            *(self.claim, self.scope, packed, batch, runtime.messages_read),
             *(checkpoint, self._services.worker_id if chains else None),
         )
         if verdict == "lost":
