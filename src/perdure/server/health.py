@@ -58,7 +58,7 @@ class OutageWatch:
     """Answers 503 for a request that waits on a frozen PostgreSQL.
 
     A deadline could not tell that from honest slow work, such as an A2A call that waits for its
-    run. Calls to Temporal need no watching, since each has a short time-out.
+    run. Calls to Temporal need no watching, since each has a short deadline.
     """
 
     def __init__(self, app: ASGIApp, postgres: Probe) -> None:

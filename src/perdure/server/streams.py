@@ -12,6 +12,18 @@ from perdure.server.auth import control_for
 from perdure.server.bodies import to_json
 
 _TRUST_SECONDS = 1  # how long a stream goes on without checking its token again
+MESSAGE_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "id": {"type": "string"},
+        "event": {"type": "string"},
+        "data": {
+            "type": "string",
+            "contentMediaType": "application/json",
+            "contentSchema": {"$ref": "#/components/schemas/Event"},
+        },
+    },
+}
 
 
 def _message(event: Event) -> str:
