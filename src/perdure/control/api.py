@@ -1,6 +1,6 @@
 """The operations on runs. `Control` does them itself, and `Remote` asks an API server."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Set
 from typing import Protocol
 
 from perdure.records import (
@@ -14,6 +14,7 @@ from perdure.records import (
     RequestFilter,
     Run,
     RunFilter,
+    Status,
     Thread,
 )
 from perdure.values import JsonObject
@@ -34,6 +35,9 @@ class Api(Protocol):
 
     def events(self, run_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
         """In order, live, until the run ends. It outlasts outages, with no gap or duplicate."""
+
+    async def wait(self, run_id: str, until: Set[Status]) -> Run:
+        """The run, once it has one of these statuses. It outlasts outages too."""
 
     async def checkpoints(
         self, run_id: str, cursor: str | None = None, limit: int = 100

@@ -2,7 +2,7 @@
 
 import getpass
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
@@ -126,17 +126,7 @@ class Client:
 
     async def wait(self, run: RunRef, until: Sequence[Status] = ("waiting", "paused")) -> Run:
         """Returns at its end, or at one of these statuses: by default, when it needs a person."""
-        wanted = ENDED | set(until)
-        current = await self.get(run)
-        if current.status not in wanted:
-            async with aclosing(self.events(current, current.last_event_id)) as events:
-                async for event in events:
-                    if event.type == "status" and event.data["status"] in wanted:
-                        current = await self.get(current)
-                        if current.status in wanted:
-                            return current
-            return await self.wait(current, until)
-        return current
+        return await self.api.wait(_id(run), ENDED | set(until))
 
     async def result(self, run: RunRef) -> Run:
         """Waits for its end, however long people take."""

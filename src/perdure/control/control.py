@@ -72,7 +72,7 @@ class Control(Starter):
         if len(pack(body)) > MAX_SIGNAL_BYTES // 4:  # Temporal's JSON may be thrice the size
             await self._database.run(receipts.park, run.id, signal_id, body)
             body = {"id": signal_id}
-        with self._listener.watch(run.id) as news:
+        with self._listener.watch("perdure_changes", run.id) as news:
             try:
                 await self.backend.workflows.signal(run.workflow_id, name, body)
             except NotFound:

@@ -1,7 +1,7 @@
 """Reading runs, requests, threads and events, as one caller may see them."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Set
 from contextlib import aclosing
 from copy import copy
 from typing import Self
@@ -20,10 +20,11 @@ from perdure.records import (
     RequestFilter,
     Run,
     RunFilter,
+    Status,
     Thread,
 )
 from perdure.store import catalog, checkpoints, events, requests, runs, scopes, threads
-from perdure.store.database import Connection
+from perdure.store.database import Connection, outlasting_outages
 from perdure.store.listener import Listener, wait_for_news
 
 _POLL_SECONDS = 5  # in case a notification is lost
@@ -79,7 +80,7 @@ class Reader:
     async def event_pages(self, run_id: str, after: int = 0) -> AsyncGenerator[list[Event], None]:
         """`events`, in pages of bounded size. It holds no connection between them."""
         run = await self.summary(run_id)
-        with self._listener.watch(run.id) as news:
+        with self._listener.watch("perdure_events", run.id) as news:
             while True:
                 page, at_end, caught_up = await self._database.insist(events.read, run.id, after)
                 if page:
@@ -96,6 +97,16 @@ class Reader:
             async for page in pages:
                 for event in page:
                     yield event
+
+    async def wait(self, run_id: str, until: Set[Status]) -> Run:
+        run = await self.summary(run_id)
+        with self._listener.watch("perdure_changes", run.id) as news:
+            while True:
+                if (await outlasting_outages(lambda: self.summary(run.id))).status in until:
+                    whole = await outlasting_outages(lambda: self.run(run.id))
+                    if whole.status in until:
+                        return whole
+                await wait_for_news(news, _POLL_SECONDS)
 
     async def checkpoints(
         self, run_id: str, cursor: str | None = None, limit: int = 100

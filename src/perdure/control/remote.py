@@ -5,7 +5,7 @@ import getpass
 import json
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence, Set
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Any, Self
 from urllib.parse import quote, urlencode
@@ -25,6 +25,7 @@ from perdure.records import (
     RequestFilter,
     Run,
     RunFilter,
+    Status,
     Thread,
 )
 from perdure.telemetry.traces import trace_headers
@@ -116,6 +117,15 @@ class Remote:
                 if not self._has_answered:
                     raise
             await asyncio.sleep(next(delays))
+
+    async def wait(self, run_id: str, until: Set[Status]) -> Run:
+        while (run := await self.run(run_id)).status not in until:
+            run_id = run.id
+            async with aclosing(self.events(run.id, run.last_event_id)) as events:
+                async for event in events:
+                    if event.type == "status" and event.data["status"] in until:
+                        break
+        return run
 
     async def checkpoints(
         self, run_id: str, cursor: str | None = None, limit: int = 100

@@ -31,7 +31,11 @@ def event(
 
 
 async def append(connection: Connection, run_id: str, *events: NewEvent) -> None:
-    await connection.execute("SELECT perdure.append_events($1, $2, 0, 0)", run_id, events)
+    """For what happens to the run itself. Steps write their events through the journal."""
+    await connection.execute(
+        "SELECT perdure.append_events($1, $2, 0, 0), pg_notify('perdure_changes', $1)",
+        *(run_id, events),
+    )
 
 
 async def read(connection: Connection, run_id: str, after: int) -> tuple[list[Event], bool, bool]:

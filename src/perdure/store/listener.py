@@ -4,9 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
 from perdure.store.database import Database, outlasting_outages
+
+# `perdure_changes` leaves out what steps say, for those who wait only for a status or a receipt.
+Channel = Literal["perdure_events", "perdure_changes"]
 
 _PROBE_SECONDS = 2
 
@@ -14,21 +17,26 @@ _PROBE_SECONDS = 2
 class Listener:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._watchers: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self._watchers: defaultdict[tuple[str, str], set[asyncio.Event]] = defaultdict(set)
+        self._channels: set[str] = set()
+        self._attention = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     @contextmanager
-    def watch(self, run_id: str) -> Iterator[asyncio.Event]:
+    def watch(self, channel: Channel, run_id: str) -> Iterator[asyncio.Event]:
         """The event is set when the run may have news. Clear it, then read."""
         self._task = self._task or asyncio.create_task(outlasting_outages(self._listen))
-        news = asyncio.Event()
-        self._watchers[run_id].add(news)
+        if channel not in self._channels:
+            self._channels.add(channel)
+            self._attention.set()
+        news, key = asyncio.Event(), (channel, run_id)
+        self._watchers[key].add(news)
         try:
             yield news
         finally:
-            self._watchers[run_id].discard(news)
-            if not self._watchers[run_id]:
-                del self._watchers[run_id]
+            self._watchers[key].discard(news)
+            if not self._watchers[key]:
+                del self._watchers[key]
 
     def close(self) -> None:
         if self._task:
@@ -36,20 +44,22 @@ class Listener:
 
     async def _listen(self) -> None:
         async with self._database.session() as connection:
-            lost = asyncio.Event()
-            connection.add_termination_listener(lambda _: lost.set())
-            await connection.add_listener("perdure_events", self._on_notification)
-            for run_id in self._watchers:  # they may have missed news while nobody listened
-                self._wake(run_id)
+            connection.add_termination_listener(lambda _: self._attention.set())
+            heard: set[str] = set()
             while True:
-                await wait_for_news(lost, _PROBE_SECONDS)
+                for channel in self._channels - heard:
+                    await connection.add_listener(channel, self._on_notification)
+                    heard.add(channel)
+                    for key in self._watchers:  # they may have missed news while nobody listened
+                        self._wake(key)
+                await wait_for_news(self._attention, _PROBE_SECONDS)
                 await connection.execute("SELECT")
 
     def _on_notification(self, connection: Any, pid: int, channel: str, run_id: object) -> None:
-        self._wake(str(run_id))
+        self._wake((channel, str(run_id)))
 
-    def _wake(self, run_id: str) -> None:
-        for news in self._watchers.get(run_id, ()):
+    def _wake(self, key: tuple[str, str]) -> None:
+        for news in self._watchers.get(key, ()):
             news.set()
 
 

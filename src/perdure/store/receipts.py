@@ -41,7 +41,7 @@ async def save(connection: Connection, run_id: str, signal_id: str, verdict: Ver
             INSERT INTO perdure.receipts VALUES ($1, $2, NULL, $3)
             ON CONFLICT (run_id, id) DO UPDATE SET verdict = $3, body = NULL
         )
-        SELECT pg_notify('perdure_events', $1)
+        SELECT pg_notify('perdure_changes', $1)
         """,
         *(run_id, signal_id, pack(plain(verdict))),
     )
