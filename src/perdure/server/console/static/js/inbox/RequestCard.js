@@ -36,9 +36,11 @@ export function RequestCard({ request: given, outdated, withSource }) {
   }, [latest]);
   const request = closed ?? given;
   const isOpen = request.status === "open";
+  // With auth off nobody has a name, so a request for named users alone needs one of theirs.
+  const standsInFor = me.auth || request.roles.length ? undefined : request.users[0];
 
   async function respond(reply) {
-    const identity = me.auth ? {} : { by: request.users[0], roles: request.roles };
+    const identity = me.auth ? {} : { by: standsInFor, roles: request.roles };
     try {
       const judged = await post(address(["requests", request.id, "respond"]), {
         ...reply,
@@ -68,6 +70,13 @@ export function RequestCard({ request: given, outdated, withSource }) {
       <h2 id=${heading}><${Text} text=${headline(request)} /></h2>
       ${description && html`<p><${Value} value=${description} /></p>`}
       ${isOpen && html`<p class="muted">${consequence(request)}</p>`}
+      ${
+        isOpen &&
+        standsInFor &&
+        html`<p class="muted">
+          ${t("Sign-in is off, so your answer is recorded as {name}'s.", { name: standsInFor })}
+        </p>`
+      }
     </div>
     ${problem && html`<${Notice} tone="waiting"><${Value} value=${problem} /><//>`}
     ${hasAny(details) && html`<${Labelled} value=${details} />`}
@@ -101,6 +110,8 @@ function mayAnswer(me, { users, roles }) {
 function Byline({ request, withSource }) {
   const kind = KINDS[request.kind];
   const isOpen = request.status === "open";
+  // With auth off nobody has a name, so a request for named users alone needs one of theirs.
+  const standsInFor = me.auth || request.roles.length ? undefined : request.users[0];
   const addressed = audience(request);
   return html`<header class="byline">
     <span class="status ${isOpen ? "tone-waiting" : ""}">

@@ -95,6 +95,7 @@ export const chinese = {
   "Expires {when}": "{when}过期",
   Expired: "已过期",
   "For {audience}": "答复人：{audience}",
+  "Sign-in is off, so your answer is recorded as {name}'s.": "未启用登录，你的答复将记在 {name} 名下。",
   "anyone with the role {role}": "{role} 角色的成员",
   "This is for {audience} to answer.": "此请求需由 {audience} 答复。",
   "Go ahead with “{tool}”?": "要执行“{tool}”吗？",
