@@ -1,3 +1,4 @@
+import httpx
 import pytest
 
 from perdure.errors import InvalidInput, SetupError
@@ -98,7 +99,7 @@ async def test_the_token_says_who_answers_whatever_the_body_claims(private, priv
 
 
 async def test_revoking_a_token_ends_its_stream(private, private_url, ledger, monkeypatch):
-    monkeypatch.setattr("perdure.server.streams._TRUST_SECONDS", 0)
+    monkeypatch.setattr("perdure.server.sse._TRUST_SECONDS", 0)
     secret = await new_token(private, "ann")
     async with (
         connect(private_url, secret) as ann,
@@ -126,6 +127,19 @@ async def test_with_auth_off_only_this_machines_own_pages_may_call(http, url):
             assert refusal(await http.get(path, headers=headers)) == (403, "forbidden"), headers
     for headers in [{"Origin": url}, {"Host": f"localhost:{port}"}, {"Host": f"[::1]:{port}"}]:
         assert (await http.get("/v1/runs", headers=headers)).status_code == 200
+
+
+async def test_with_auth_off_a_page_behind_the_public_url_may_call(backend):
+    async with (
+        serving(backend, ServerSettings(public_url="http://front.test:5173/api")) as url,
+        httpx.AsyncClient(base_url=url) as http,
+    ):
+        for headers, status in [
+            ({"Origin": "http://front.test:5173"}, 200),
+            ({"Host": "front.test:5173"}, 200),
+            ({"Origin": "http://front.test:5174"}, 403),
+        ]:
+            assert (await http.get("/healthz", headers=headers)).status_code == status
 
 
 async def test_with_auth_off_it_refuses_to_listen_beyond_loopback(backend):

@@ -15,7 +15,7 @@ from perdure.server.gate import Gate
 from perdure.server.health import Health, OutageWatch
 from perdure.server.problems import Problem, documented, handle_errors
 from perdure.server.settings import ServerSettings
-from perdure.server.streams import MESSAGE_SCHEMA
+from perdure.server.sse import MESSAGE_SCHEMA
 from perdure.values import JsonObject
 
 
@@ -73,7 +73,7 @@ def create_app(control: Control, settings: ServerSettings) -> FastAPI:
         return {"status": "ready"}
 
     handle_errors(app)
-    app.add_middleware(Gate, auth=app.state.auth)
+    app.add_middleware(Gate, auth=app.state.auth, public_url=settings.public_url)
     app.add_middleware(OutageWatch, postgres=health.postgres)
     observability.mount(app)
     app.include_router(routes.router)

@@ -22,20 +22,26 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def _is_local(headers: Headers) -> bool:
-    """False for another site's page, also if its name has been pointed at this machine."""
+def _is_own(headers: Headers, public_url: str | None) -> bool:
+    """False for another site's page, also if its name has been pointed at this machine.
+
+    The public URL is a proxy that the operator has put in front, so it is not foreign.
+    """
     host, origin = headers.get("host", ""), headers.get("origin")
     try:
         name = urlsplit(f"//{host}").hostname or ""
     except ValueError:
         return False
-    return is_loopback(name) and origin in (None, f"http://{host}", f"https://{host}")
+    public = urlsplit(public_url or f"http://{host}")
+    origins = (None, f"http://{host}", f"https://{host}", f"{public.scheme}://{public.netloc}")
+    return (is_loopback(name) or (bool(public_url) and host == public.netloc)) and origin in origins
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, auth: Auth) -> None:
+    def __init__(self, app: ASGIApp, auth: Auth, public_url: str | None) -> None:
         self._app = app
         self._auth = auth
+        self._public_url = public_url
         self._max_bytes = limits().max_value_bytes + _ENVELOPE_BYTES
         self._too_large = (
             f"body is over the limit of {limits().max_value_bytes:,} bytes. "
@@ -55,10 +61,13 @@ class Gate:
         await self._app(scope, self._bounded(receive), send)
 
     async def _admit(self, headers: Headers) -> None:
-        if not (self._auth.enabled or _is_local(headers) or await self._auth.refresh()):
+        if not (
+            self._auth.enabled or _is_own(headers, self._public_url) or await self._auth.refresh()
+        ):
             raise Forbidden(
                 "With auth off, this server takes no foreign Host or Origin header. "
-                "Call it as localhost, or turn auth on with `perdure token create`."
+                "Call it as localhost or as PERDURE_PUBLIC_URL, or "
+                "turn auth on with `perdure token create`."
             )
         if int(headers.get("content-length", 0)) > self._max_bytes:
             raise LimitExceeded(self._too_large)

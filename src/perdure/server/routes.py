@@ -26,7 +26,7 @@ from perdure.records import (
     RunFilter,
     Thread,
 )
-from perdure.server import streams
+from perdure.server import sse
 from perdure.server.bodies import ApiRoute, Json
 from perdure.server.problems import documented, problem
 from perdure.values import JsonObject, check_name
@@ -120,7 +120,7 @@ async def follow_run(
     run, after = await control.summary(run_id), last_event_id or after
     if run.ended and after >= run.last_event_id:
         return Response(status_code=204)  # tells a browser's EventSource to stop reconnecting
-    return EventSourceResponse(streams.messages(http, control.event_pages(run.id, after)), sep="\n")
+    return EventSourceResponse(sse.messages(http, control.event_pages(run.id, after)), sep="\n")
 
 
 @router.get("/runs/{run_id}/checkpoints", response_model=Page[Checkpoint])

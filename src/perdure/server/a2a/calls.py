@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
@@ -16,15 +15,11 @@ from starlette.requests import Request
 from perdure.control.control import Control
 from perdure.errors import Conflict, NotFound, PerdureError, SetupError, Unavailable
 from perdure.records import GraphInfo, Run
-from perdure.server.auth import control_for
-from perdure.store.database import outlasting_outages
 from perdure.values import clip, printable
 
 T = TypeVar("T")
 
 log = logging.getLogger("perdure.a2a")
-
-_TRUST_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -45,27 +40,6 @@ class Call:
         if run is None or run.graph != self.graph.name:
             raise a2a.TaskNotFoundError(f"There is no task {clip(task_id, 100)!r}.")
         return run
-
-    async def until_stopping(self, items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
-        """Ends early when the server stops, and fails once the caller's token has lapsed."""
-        stopping = asyncio.create_task(self.request.app.state.stopping.wait())
-        following, checked_at = None, time.monotonic()
-        try:
-            while not stopping.done():
-                following = asyncio.ensure_future(anext(items, None))
-                await asyncio.wait([following, stopping], return_when=asyncio.FIRST_COMPLETED)
-                if not following.done() or (item := following.result()) is None:
-                    return
-                if time.monotonic() - checked_at > _TRUST_SECONDS:
-                    await outlasting_outages(lambda: control_for(self.request))
-                    checked_at = time.monotonic()
-                yield item
-        finally:
-            stopping.cancel()
-            if following and not following.done():
-                following.cancel()  # which closes `items` too
-            else:
-                await items.aclose()
 
     async def drain(self, items: AsyncGenerator[T, None]) -> None:
         """Waits for their end, unless the client hangs up first."""

@@ -27,6 +27,7 @@ from perdure.store import task_lists, webhooks
 from perdure.store.webhooks import Webhook
 
 _CANCEL_SECONDS = 10
+from perdure.server.streaming import until_stopping
 
 
 class Handler(RequestHandler):
@@ -37,7 +38,7 @@ class Handler(RequestHandler):
         with serving(context) as call:
             view = await _receive(call, params)
             if not params.configuration.return_immediately:
-                await call.drain(call.until_stopping(_until_settled(view)))
+                await call.drain(until_stopping(call.request, _until_settled(view)))
             latest = TaskView(call.control, await call.run(view.run.id), view.answered)
             return await _snapshot(latest, params.configuration)
 
@@ -48,7 +49,7 @@ class Handler(RequestHandler):
         with serving(context) as call:
             view = await _receive(call, params)
             yield view.without_old_questions(await _snapshot(view, params.configuration))
-            async with aclosing(call.until_stopping(_until_settled(view))) as updates:
+            async with aclosing(until_stopping(call.request, _until_settled(view))) as updates:
                 async for update in updates:
                     yield update
 
@@ -62,7 +63,7 @@ class Handler(RequestHandler):
                 raise a2a.UnsupportedOperationError(f"The task has ended ({run.status}). Get it.")
             view = TaskView(call.control, run)
             yield await view.task()
-            async with aclosing(call.until_stopping(view.updates())) as updates:
+            async with aclosing(until_stopping(call.request, view.updates())) as updates:
                 async for update in updates:
                     yield update
 
