@@ -2,10 +2,13 @@ import asyncio
 import math
 import operator
 from datetime import UTC, datetime
-from typing import Annotated
+from enum import Enum
+from functools import partial
+from typing import Annotated, TypeVar
 
 import pytest
 from pydantic import BaseModel
+from typing_extensions import TypeAliasType
 
 from perdure import END, START, Context, Graph, Send
 from perdure.errors import InvalidInput, LimitExceeded
@@ -251,3 +254,42 @@ async def test_data_and_files_are_emitted_once_across_a_question(serve, client):
     await client.approve(run.requests[0])
     table, file = await events_so_far(client, await client.result(run), "artifact")
     assert (table.data["data"], file.data["file"]) == ({"rows": 2}, "/wA=")
+
+
+class Parcel(BaseModel):
+    weight: int
+
+
+class Weigher:
+    async def __call__(self, parcel: "Parcel", context: "Context"):
+        return {"count": parcel.weight * context.attempt}
+
+
+def weigh(parcel: "Parcel", context: "Context", factor: int):
+    return {"count": parcel.weight * context.attempt * factor}
+
+
+@pytest.mark.parametrize("node", [Weigher(), partial(weigh, factor=1)])
+async def test_any_callable_may_have_its_annotations_as_strings(serve, client, node):
+    graph = Graph("post", Notes).add_node("weigh", node).add_edge("weigh", END)
+    graph.add_conditional_edges(START, lambda s: Send("weigh", Parcel(weight=2)))
+    assert (await outcome(serve, client, graph)).output["count"] == 2
+
+
+async def test_a_router_may_return_an_enum(serve, client):
+    way = Enum("Way", "IN OUT")
+    graph = Graph("ways", Notes).add_node("a", logs("a")).add_edge("a", END)
+    graph.add_conditional_edges(START, lambda s: way.IN, {way.IN: "a", way.OUT: END})
+    assert (await outcome(serve, client, graph)).output["log"] == ["a"]
+
+
+async def test_a_reducer_counts_inside_a_type_alias(serve, client):
+    item = TypeVar("item")
+
+    class Aliased(BaseModel):
+        log: TypeAliasType("Log", Annotated[list[str], operator.add]) = []
+        sums: TypeAliasType("Of", Annotated[list[item], operator.add], type_params=(item,))[int]
+
+    node = lambda s: {"log": ["x"], "sums": ["1"]}  # noqa: E731
+    run = await outcome(serve, client, chain("aliased", Aliased, a=node, b=node), {"sums": []})
+    assert run.output == {"log": ["x", "x"], "sums": [1, 1]}

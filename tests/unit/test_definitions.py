@@ -1,5 +1,6 @@
 """Bad graphs and tools are refused when loaded, by name and with the fix."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 import pytest
@@ -91,3 +92,23 @@ def test_a_diagram_keeps_names_as_text():
     diagram = mermaid(describe(chain(**{'say "hi"]-->x': NODE}), ""))
     assert 'n0["say #34;hi#34;#93;--#62;x"]' in diagram
     assert diagram.endswith("start --> n0\n    n0 --> stop")
+
+
+def test_a_partial_is_a_tool_whose_bound_arguments_the_model_cannot_see_or_set():
+    def look(city: "str", api_key: str):
+        """Look it up."""
+
+    made = tool(partial(look, api_key="secret"))
+    assert (made.name, made.spec.description) == ("look", "Look it up.")
+    assert list(made.spec.parameters["properties"]) == ["city"]
+    with pytest.raises(InvalidInput, match="api_key"):
+        made.parse({"city": "Oslo", "api_key": "mine"})
+
+
+def test_defaults_do_not_let_a_call_past_its_predicate():
+    class Deploy(BaseModel):
+        env: str = "prod"
+
+    made = tool(chain("deploy", Deploy, a=NODE), confirm=lambda env, live="prod": env == live)
+    assert made.policy.needs_confirmation(made.parse({}))
+    assert not made.policy.needs_confirmation(made.parse({"env": "test"}))

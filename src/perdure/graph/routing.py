@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from enum import Enum
 from typing import Any
 
 from perdure.errors import GraphError, LimitExceeded
@@ -128,7 +129,7 @@ def _choices(graph: Graph, source: str, router: Router, values: JsonObject) -> l
         if isinstance(each, Send) and each.node in nodes:
             value = checked(each.value, f"the value sent to {each.node!r}")
             choices.append(Task(each.node, True, value, reference(type(each.value))))
-        elif isinstance(each, str | int | None) and each in allowed:
+        elif isinstance(each, str | int | Enum | None) and each in allowed:
             choices.append(allowed[each])
         else:
             wrong: Any = each.node if isinstance(each, Send) else each

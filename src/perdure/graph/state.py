@@ -6,7 +6,7 @@ State is kept as JSON values under the fields' JSON names. User code gets a type
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, get_origin
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -61,17 +61,27 @@ def json_names(model: type[BaseModel]) -> list[str]:
     return [info.serialization_alias or name for name, info in model.model_fields.items()]
 
 
+def _declared(info: FieldInfo) -> tuple[Any, list[Any]]:
+    """A field's type and metadata. Pydantic does not look inside `type Log = Annotated[...]`."""
+    aliased: Any = getattr(info.annotation, "__value__", None)
+    if get_origin(aliased) is not Annotated:
+        return info.annotation, info.metadata
+    arguments = get_args(info.annotation)
+    bare, *metadata = get_args(aliased[arguments] if arguments else aliased)
+    return bare, metadata + info.metadata
+
+
 class StateField:
     def __init__(self, attribute: str, info: FieldInfo) -> None:
         self.attribute = attribute
         self.name = info.serialization_alias or attribute
         self.info = info
-        reducers = [each for each in info.metadata if callable(each) and not isinstance(each, type)]
-        rules = [each for each in info.metadata if each not in reducers]
+        bare, metadata = _declared(info)
+        reducers = [each for each in metadata if callable(each) and not isinstance(each, type)]
+        rules = [each for each in metadata if each not in reducers]
         self.reducer: Callable[[Any, Any], Any] | None = reducers[-1] if reducers else None
-        is_list = (get_origin(info.annotation) or info.annotation) is list
+        is_list = (get_origin(bare) or bare) is list
         self.appends = self.reducer in _CONCATENATING and is_list and not rules
-        bare: Any = info.annotation
         ruled: Any = Annotated[bare, *rules] if rules else bare
         self.adapter: TypeAdapter[Any] = TypeAdapter(ruled)
         self._operand = self._operand_adapter() or TypeAdapter(bare)

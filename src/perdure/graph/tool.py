@@ -18,8 +18,8 @@ from perdure.graph.language import ToolSpec
 from perdure.graph.nodes import call_within
 from perdure.graph.questions import Audience, Duration, seconds
 from perdure.graph.runtime import Runtime, StepError
-from perdure.graph.state import REFUSED
-from perdure.graph.typed import adapter_for, annotated_parameters, revive
+from perdure.graph.state import REFUSED, json_names
+from perdure.graph.typed import adapter_for, annotated_parameters, revive, unwrapped
 from perdure.values import JsonObject, explain
 
 if TYPE_CHECKING:
@@ -89,8 +89,8 @@ class Policy:
         parameters = inspect.signature(self.confirm).parameters
         if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             return bool(self.confirm(**arguments))
-        if parameters.keys() <= arguments.keys():
-            return bool(self.confirm(**{name: arguments[name] for name in parameters}))
+        if all(p.name in arguments or p.default is not p.empty for p in parameters.values()):
+            return bool(self.confirm(**{n: arguments[n] for n in parameters if n in arguments}))
         return bool(self.confirm(Arguments(arguments)))
 
 
@@ -135,9 +135,10 @@ class FunctionTool(Tool):
         description: str | None = None,
         **options: Unpack[ToolOptions],
     ) -> None:
-        super().__init__(name or function.__name__, **options)
+        source = function if hasattr(function, "__name__") else unwrapped(function)
+        super().__init__(name or str(getattr(source, "__name__", type(source).__name__)), **options)
         self.function = function
-        doc = docstring_parser.parse(inspect.getdoc(function) or "")
+        doc = docstring_parser.parse(inspect.getdoc(source) or "")
         notes = {each.arg_name: each.description for each in doc.params}
         parameters = annotated_parameters(function)
         self._contexts = [each.name for each in parameters if _is_context(each)]
@@ -211,8 +212,8 @@ class GraphTool(Tool):
         self.spec = ToolSpec(self.name, about, graph.input_model.model_json_schema())
 
     def parse(self, arguments: JsonObject) -> JsonObject:
-        self.subgraph.opening({}, arguments)
-        return arguments
+        state = self.subgraph.opening({}, arguments)  # a predicate must see the defaults too
+        return {name: state[name] for name in json_names(self.subgraph.input_model)}
 
     async def execute(self, arguments: JsonObject, runtime: Runtime) -> Any:
         graph = self.subgraph

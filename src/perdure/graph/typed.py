@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter
@@ -40,11 +40,19 @@ def rebuild(data: Any, model: str | None) -> Any:
     return revive(adapter_for(found), data) if found else plain(data)
 
 
+def unwrapped(function: Callable[..., Any]) -> Any:
+    return unwrapped(function.func) if isinstance(function, partial) else function
+
+
 def annotated_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Its parameters, with annotations that were written as strings evaluated."""
-    parameters = list(inspect.signature(function).parameters.values())
-    if not inspect.isroutine(function):
+    """Its unbound parameters, with annotations that were written as strings evaluated."""
+    bound = function.keywords if isinstance(function, partial) else {}
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
+    function = inspect.unwrap(unwrapped(function))
+    if inspect.isclass(function):
         return parameters
+    if not inspect.isroutine(function):
+        function = type(function).__call__
     try:
         hints = get_type_hints(function, include_extras=True)
     except NameError as error:
