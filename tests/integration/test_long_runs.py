@@ -162,3 +162,37 @@ async def test_a_10000_branch_fan_out_finishes(serve, client):
 
     await serve(fan_out(10_000, branch))
     assert len((await client.result(await client.start("wide"))).output["log"]) == 10_000
+
+
+async def test_a_subgraph_that_only_loops_continues_as_new(serve, client, backend, short_history):
+    loop = Graph("loop", Notes).add_node("tick", lambda s: {"count": s.count + 1})
+    loop.add_edge(START, "tick")
+    loop.add_conditional_edges("tick", lambda s: "tick" if s.count < 12 else END)
+    await serve(chain(down=loop))
+    run = await client.result(await client.start("chain"))
+    assert run.output["count"] == 12
+    step = (await events_so_far(client, run, "node_started"))[0].step
+    assert len(await histories(backend, f"{run.id}/down/{step}")) > 1
+
+
+async def test_a_step_that_fails_across_a_continuation_is_not_run_again(
+    serve, client, backend, ledger, short_history, monkeypatch
+):
+    monkeypatch.setattr("perdure.engine.scheduler.CONTINUE_WAIT_SECONDS", 0.2)
+
+    async def slow(state):
+        await gated(ledger, "slow")(state)
+        raise ValueError("too late")
+
+    await serve(chain(slow=slow))
+    run = await client.start("chain")
+    await ledger.wait_for("slow")
+
+    async def continued():
+        await backend.workflows.client.get_workflow_handle(run.id).signal("noise")
+        return len(await histories(backend, run.id)) > 1
+
+    await eventually(continued)
+    ledger.open("slow")
+    assert "too late" in (await client.result(run)).error.message
+    assert ledger.count("slow") == 1

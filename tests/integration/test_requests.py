@@ -212,3 +212,38 @@ async def test_an_answer_too_large_for_a_signal_arrives_whole(serve, client):
     run = await client.wait(await client.start("chain"))
     await client.answer(run.requests[0], {"city": "城" * 3_000_000})
     assert (await client.result(run)).output["count"] == 3_000_000
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_step_that_runs_beside_a_question_runs_once(serve, client, ledger, order):
+    async def charge():
+        ledger.add("charge")
+        await asyncio.sleep(0.5)
+        return "paid"
+
+    async def node(state, ctx):
+        calls = [ctx.step("charge", charge), ctx.step("ask", lambda: ctx.confirm("Go?"))]
+        return {"value": (await asyncio.gather(*calls[::order]))[::order][0]}
+
+    await serve(chain(pay=node))
+    run = await client.wait(await client.start("chain"))
+    await client.approve(run.requests[0])
+    assert (await client.result(run)).output["value"] == "paid"
+    assert ledger.count("charge") == 1
+
+
+async def test_a_refused_graph_tool_withdraws_its_other_requests(serve, client, ledger):
+    graph = Graph("both", Notes)
+    for name in "ab":
+        graph.add_node(name, confirm=Confirm(name)).add_edge(START, name).add_edge(name, END)
+
+    async def go_on():
+        ledger.add("go_on")
+        await ledger.until("go_on")
+
+    await serve(Agent("boss", ScriptedModel([Call("both"), Call("go_on")]), tools=[graph, go_on]))
+    run = await client.start("boss", "go")
+    await client.reject((await open_requests(client, run, 2))[0])
+    await ledger.wait_for("go_on")
+    assert (await client.get(run)).status == "running"
+    assert await client.requests(run_id=run.id) == []

@@ -191,7 +191,7 @@ class Scheduler:
 
     def _next_work(self, now: float) -> Iterator[Command]:
         p = self.progress
-        continuing = self._continue_by is not None and p.registered and not p.ending
+        continuing = self._continue_by is not None and (p.registered or p.root) and not p.ending
         if continuing and not (self._closed or p.rewinding) and self._may_continue(now):
             yield Continue()
         elif chore := self._next_chore(now):
@@ -366,10 +366,12 @@ class Scheduler:
             slot.quiet_at = max(slot.quiet_at or 0, message.quiet_at or 0)
             return
         slot.state, slot.child, slot.quiet_at = "ready", None, None
-        if message.ending.status in ("failed", "canceled") and not self.progress.ending:
+        if message.ending.status == "completed" or self.progress.ending:
+            return
+        if message.ending.status != "rejected":
             canceled = Failure(code="canceled", message="A subgraph was canceled in Temporal.")
             slot.child_error = message.ending.error or canceled
-            self.note(Note(kind="abandoned", id=message.scope))
+        self.note(Note(kind="abandoned", id=message.scope))
 
     def _is_quiet(self) -> bool:
         turn, slots = self.progress.turn, self.progress.slots.values()

@@ -33,6 +33,7 @@ MAX_CRASHES = 5
 _CRASHES_BEFORE_QUARANTINE = 2
 _BUSY_POLL_SECONDS = 0.2
 _MAX_BACKOFF_SECONDS = 60
+_FAILED = "failed:"  # with a run's id, the memo of a step's last failure
 
 
 class Step:
@@ -130,6 +131,8 @@ class Step:
             self._services, self._call, run, path, graph, node, task, self.claim, entry
         )
         await runtime.recall()
+        if failed := runtime.memos.get(_FAILED + run.id):  # and Temporal never heard of it
+            raise failures.give_up(Failure(**failed))
         writes: Writes | None = None
         try:
             self._work = asyncio.create_task(watched(node, values, task, runtime, self.scope))
@@ -179,6 +182,7 @@ class Step:
         if (writes := node.absorb(error, self._state.values, task, runtime)) is not None:
             return writes
         runtime.emit("step_failed", {"error": failure.model_dump()})
+        runtime.outbox.add_memo(_FAILED + runtime.run_id, failure.model_dump())
         await self._release("failed", runtime)
         raise failures.give_up(failure) from error
 

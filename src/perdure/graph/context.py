@@ -1,19 +1,20 @@
 """What a node or a tool can know and do while it runs."""
 
+import asyncio
 import base64
 import hashlib
 import inspect
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from perdure.errors import Declined, GraphError
 from perdure.graph.language import Prompt, language_model, respond
 from perdure.graph.questions import Audience, Duration, Question
-from perdure.graph.runtime import Runtime
+from perdure.graph.runtime import Runtime, Suspended
 from perdure.graph.transcript import user_message
 from perdure.graph.typed import adapter_for, rebuild, reference, revive
 from perdure.records import Decision
@@ -24,10 +25,11 @@ Form = TypeVar("Form", bound=BaseModel)
 
 PROGRESS = "progress"
 EMITTED = "emitted"
+_POLL_SECONDS = 0.02  # an asyncio.Event would not do: steps may run on several event loops
 
-# The ctx.step that the caller is inside. What happens in there is skipped after a restart, so it
+# The ctx.steps that the caller is inside. What happens in there is skipped after a restart, so it
 # must not be counted together with what happens outside.
-_enclosing: ContextVar[str] = ContextVar("enclosing", default="")
+_enclosing: ContextVar[tuple[str, ...]] = ContextVar("enclosing", default=())
 
 
 def digest(*parts: Any) -> str:
@@ -44,6 +46,8 @@ class Context:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._uses: Counter[str] = Counter()
+        self._working: set[str] = set()  # the `step` calls in progress
+        self._asked = False
 
     @property
     def run_id(self) -> str:
@@ -90,21 +94,36 @@ class Context:
         """Runs `function` once, and returns its stored result from then on."""
         memo = self._slot("step", name)
         if memo not in self._runtime.memos:
-            token = _enclosing.set(memo)
+            if self._asked and not _enclosing.get():
+                await self._suspend()
+            token = _enclosing.set((*_enclosing.get(), memo))
+            self._working.add(memo)
             try:
                 result = function()
                 value = await result if inspect.isawaitable(result) else result
+                stored = [checked(value, f"the result of step {name!r}"), reference(type(value))]
+                await self._runtime.remember(memo, stored)
             finally:
+                self._working.discard(memo)
                 _enclosing.reset(token)
-            stored = [checked(value, f"the result of step {name!r}"), reference(type(value))]
-            await self._runtime.remember(memo, stored)
         return rebuild(*self._runtime.memos[memo])  # type: ignore[no-any-return]
 
     async def ask(self, question: Question) -> Decision:
         """The general form of `confirm`, `form` and `permission`."""
         # The slot depends on what is shown, so an answer never serves a different question.
         shown = checked([question.prompt, question.details, question.arguments], "the question")
-        return await self._runtime.ask(self._slot(question.kind, shown), question)
+        try:
+            return await self._runtime.ask(self._slot(question.kind, shown), question)
+        except Suspended:
+            await self._suspend()
+
+    async def _suspend(self) -> NoReturn:
+        """Lets concurrent `step` calls finish first, or they would run again after the answer."""
+        self._asked = True
+        self._working.difference_update(_enclosing.get())
+        while self._working:
+            await asyncio.sleep(_POLL_SECONDS)
+        raise Suspended
 
     async def confirm(
         self,
@@ -206,7 +225,8 @@ class Context:
             self._runtime.emit("artifact", {"id": f"{self._runtime.key}/{memo}"} | artifact, memo)
 
     def _slot(self, kind: str, identity: Any) -> str:
-        name = f"{kind}-{digest(_enclosing.get(), identity)}"
+        innermost = next(reversed(_enclosing.get()), "")
+        name = f"{kind}-{digest(innermost, identity)}"
         self._uses[name] += 1
         return f"{name}-{self._uses[name]}"
 
