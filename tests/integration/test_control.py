@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from perdure import END, START, Agent, Confirm, Graph, tool
+from perdure import END, START, Agent, Confirm, Graph, Send, tool
 from perdure.errors import Conflict, InvalidInput
 from perdure.testing import Call, ScriptedModel
 from tests.support.graphs import Notes, chain, gated, logs, nested
@@ -242,3 +242,50 @@ async def test_a_fork_starts_inside_a_subgraph(serve, client, ledger):
     fork = await client.result(await client.fork(run, after_b.id, {"count": 5}))
     assert fork.output["log"] == ["a", "b", "count 5", "d"]
     assert ledger.count("b") == 1
+
+
+async def test_an_agent_whose_late_message_went_to_another_keeps_its_answer(serve, client, ledger):
+    async def hold(messages, budget, ctx):
+        ledger.add("turn", last=messages[-1]["role"])
+        await ledger.until("turn")
+        return messages
+
+    agent = Agent("each", ScriptedModel(lambda _: "done"), context_window=1, compact=hold)
+    graph = Graph("team", Notes).add_node("each", agent).add_edge("each", END)
+    await serve(graph.add_conditional_edges(START, lambda s: [Send("each", "go")] * 4, ["each"]))
+    run = await client.start(graph)
+    await ledger.wait_for("turn", 4)
+    await client.send(run, "one more thing")
+    ledger.open("turn")
+    assert (await client.result(run)).status == "completed"
+    assert [turn["last"] for turn in ledger.entries("turn")] == ["user"] * 5
+
+
+async def test_a_fork_of_a_reply_that_was_cut_off_asks_for_it_again(serve, client):
+    model = ScriptedModel([Call("look"), "word " * 5000, "whole"], delay=0.05)
+    await serve(Agent("talker", model, tools=[tool(lambda: "seen", name="look")]))
+    run = await client.start("talker", "go")
+    await eventually(lambda: events_so_far(client, run, "token"))
+    await client.cancel(run)
+    await client.result(run)
+    fork = await client.result(await client.fork(run, (await client.checkpoints(run))[-1].id))
+    assert fork.output == {"answer": "whole"}
+    roles = [message["role"] for message in (await client.thread(fork.thread_id)).messages]
+    assert roles[-3:] == ["assistant", "user", "assistant"]
+
+
+async def test_the_edit_of_a_fork_inside_a_subgraph_reaches_its_parent(serve, client):
+    await serve(nested(chain(a=logs("a"), b=logs("b")), 1))
+    run = await client.result(await client.start("level"))
+    inside = next(each for each in await client.checkpoints(run) if each.next == ["b"])
+    fork = await client.result(await client.fork(run, inside.id, {"count": 5}))
+    assert fork.output["count"] == 5
+
+
+async def test_a_subgraph_does_not_hand_back_what_an_edit_replaced(serve, client):
+    await serve(nested(chain(a=logs("a"), b={"action": logs("b"), "confirm": Confirm("Go?")}), 1))
+    run = await client.wait(await client.start("level"))
+    await client.wait(await client.pause(run), ["paused"])
+    await client.resume(run, state={"log": ["edited"]})
+    await client.approve(run.requests[0])
+    assert (await client.result(run)).output["log"] == ["edited", "b"]

@@ -3,13 +3,14 @@ import secrets
 from datetime import UTC, datetime
 
 import pytest
+from temporalio.common import WorkflowIDConflictPolicy
 
 from perdure import Agent, Confirm
 from perdure.control import maintenance
 from perdure.errors import Conflict, NotFound, ThreadBusy
 from perdure.testing import ScriptedModel
 from perdure.values import new_id
-from tests.support.graphs import Notes, chain, logs
+from tests.support.graphs import Notes, chain, gated, logs
 from tests.support.measures import stored_bytes
 from tests.support.waiting import eventually
 
@@ -135,3 +136,19 @@ async def test_pruning_spares_open_runs_and_forks(serve, client, backend, thread
     assert (await client.api.request(answered.id)).answer.by == "alice"
     await client.approve(fork.requests[0])
     assert (await client.result(fork)).output["log"] == ["a"]
+
+
+async def test_a_run_that_takes_over_a_workflow_id_does_not_interrupt_itself(
+    serve, client, backend, task_queue, ledger, thread
+):
+    await serve(chain(graph_options={"on_busy": "interrupt"}, work=gated(ledger, "work")))
+    for count in (1, 2):
+        handle = await backend.workflows.client.start_workflow(
+            "chain",
+            id=thread,
+            task_queue=task_queue,
+            id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
+        )
+        await ledger.wait_for("work", count)
+    ledger.open("work")
+    assert (await handle.result())["status"] == "completed"

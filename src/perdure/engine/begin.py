@@ -42,7 +42,8 @@ async def begin(
         return await rewind(services, chore, execution)
     if ahead:
         for other in ahead if run.on_busy == "interrupt" else ():
-            await services.workflows.cancel(other.workflow_id, f"Interrupted by run {run.id}")
+            if other.workflow_id != run.workflow_id:  # else it has ended, and the id is this run's
+                await services.workflows.cancel(other.workflow_id, f"Interrupted by run {run.id}")
         return Report()
     try:
         graph = services.registry[run.graph]

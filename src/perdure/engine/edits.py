@@ -24,7 +24,10 @@ def edited(graph: Graph, values: JsonObject, edit: JsonObject) -> JsonObject:
             )
         replaced[field.name] = value
     complete = graph.schema.complete(values | replaced, "The edit")
-    return values | {name: complete[name] for name in replaced}
+    values = values | {name: complete[name] for name in replaced}
+    if CHANGES in values:
+        values |= {CHANGES: values[CHANGES] + _changes(graph, replaced)}
+    return values
 
 
 async def apply_edit(
@@ -43,8 +46,9 @@ async def apply_edit(
         reached |= own.keys()
         state = await services.states.load(connection, scope.id, scope.head)
         values = await services.user_code.in_thread(partial(edited, graph, state.values, own))
-        if CHANGES in values:
-            values |= {CHANGES: values[CHANGES] + _changes(graph, own)}
+        if CHANGES in values:  # its parent gets the edit too, so what was replaced must not follow
+            reduced = {name for name in own if graph.schema.fields[name].reducer}
+            values |= {CHANGES: [each for each in values[CHANGES] if each[0] not in reduced]}
         plan = state.plan
         if not await steps.any_started(connection, state.round):
             try:

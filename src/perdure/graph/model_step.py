@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _COMPACT_AT, _COMPACT_TO = 0.8, 0.5  # shares of the context window
 _MAX_OVERFLOWS = 3
+_CUT_OFF = "Your reply was cut off. Give it again in full."
 
 
 @dataclass(kw_only=True)
@@ -42,6 +43,10 @@ class ModelNode(Node):
         self._check_limits(values)
         runtime.announce({})
         arrived = [user_message(text) for text in await runtime.take_messages()]
+        if not arrived and values["pending"] is None:
+            return []  # it has answered, and another agent took the message that woke it
+        if not arrived and values["transcript"][-1]["role"] == "assistant":
+            arrived = [user_message(_CUT_OFF)]  # a fork or a retry from `cut_short`
         turn = _Turn(self.agent, values, arrived, runtime)
         try:
             return [await runtime.in_user_loop(turn.take)]
@@ -81,7 +86,8 @@ class _Turn:
 
     def cut_short(self) -> JsonObject:
         text = "".join(self.shown)
-        return {"transcript": [*self._arrived, assistant_message(text)], "answer": text}
+        said = [*self._arrived, assistant_message(text)]
+        return {"transcript": said, "answer": text, "pending": []}
 
     async def take(self) -> JsonObject:
         routes, specs = await self._tools()
