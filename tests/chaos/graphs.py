@@ -88,7 +88,7 @@ def refused(result):
 
 def agent(name, **options):
     tools = [look_up, compute, pay, refund]
-    return Agent(name, ScriptedModel(script, delay=0.02), tools=tools, **options)
+    return Agent(name, ScriptedModel(script, delay=0.05), tools=tools, **options)
 
 
 def does(label):
@@ -103,7 +103,7 @@ async def branch(label: str, ctx: Context):
 
 
 async def tell(state, ctx):
-    await ctx.generate("Tell a story.", model=ScriptedModel([STORY], delay=0.03))
+    await ctx.generate("Tell a story.", model=ScriptedModel([STORY], delay=0.08))
 
 
 async def quote_and_ask(state, ctx):

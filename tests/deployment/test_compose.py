@@ -16,6 +16,7 @@ from perdure.devstack.programs import temporal_cli
 from perdure.values import new_id
 from tests.support.processes import ROOT
 from tests.support.waiting import eventually
+from tests.telemetry.collector import collecting
 
 COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
 SERVICES = COMPOSE["services"]
@@ -25,14 +26,16 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text()
 class Containers:
     """Runs the file's commands, with the names of its network replaced by addresses here."""
 
-    def __init__(self, processes, endpoints, database, folder):
+    def __init__(self, processes, endpoints, database, collector, folder):
         postgres = urlsplit(endpoints.database_url)
         self.ports = choose_ports({"api": [], "worker-0": [], "worker-1": []})
+        self.collector = collector
         self._processes = processes
         self._folder = folder
         self._here = {
             "postgres:5432/perdure": f"{postgres.hostname}:{postgres.port}/{database}",
             "temporal:7233": endpoints.temporal_address,
+            "http://jaeger:4318": collector.url,
             "0.0.0.0": "127.0.0.1",
             COMPOSE["x-password"]: postgres.password,
             "/deploy/": f"{ROOT}/deploy/",
@@ -45,8 +48,7 @@ class Containers:
 
     def _environment(self, service):
         given = SERVICES[service]["environment"]
-        local = {name: self._local(value) for name, value in given.items() if value}
-        return local | {"OTEL_TRACES_EXPORTER": "none"}  # there is no Jaeger
+        return {name: self._local(value) for name, value in given.items() if value}
 
     def _options(self, service):
         """Only what the file gives, and like the image, in a folder apart from the code."""
@@ -86,7 +88,8 @@ async def containers(processes, backend, endpoints, tmp_path):
     database = f"compose_{new_id()}"
     async with backend.database.connection() as connection:
         await connection.execute(f"CREATE DATABASE {database}")
-    return Containers(processes, endpoints, database, tmp_path)
+    with collecting() as collector:
+        yield Containers(processes, endpoints, database, collector, tmp_path)
 
 
 async def test_its_commands_bring_up_a_stack_that_runs_the_planner(containers):
@@ -110,6 +113,9 @@ async def test_its_commands_bring_up_a_stack_that_runs_the_planner(containers):
     assert await asyncio.gather(*(process.stop() for process in started)) == [0, 0, 0]
     assert not await containers.is_healthy("api", ports["api"])
     assert not await containers.is_healthy("worker", ports["worker-0"])
+    traced = {span.resource["service.name"] for span in containers.collector.spans}
+    assert traced == {"perdure-api", "perdure-worker"}
+    assert not containers.collector.metric_names
 
 
 def test_a_worker_is_not_killed_before_its_drain_ends():
