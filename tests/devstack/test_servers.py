@@ -1,6 +1,7 @@
 import asyncio
 import socket
 import stat
+import subprocess
 
 import asyncpg
 import psutil
@@ -98,6 +99,16 @@ async def test_a_port_that_is_busy_or_taken_at_the_last_moment_does_no_harm(serv
         await servers.temporal.start()
     assert servers.temporal.ports["grpc"] != before["grpc"]
     assert servers.temporal.ports["ui"] == before["ui"]
+
+
+async def test_a_server_that_crashes_once_without_a_word_is_started_again(servers, monkeypatch):
+    async def crash(ports, log):
+        monkeypatch.delattr(servers.temporal, "_spawn")
+        return subprocess.Popen(["false"])
+
+    monkeypatch.setattr(servers.temporal, "_spawn", crash)
+    await servers.temporal.start()
+    assert servers.temporal.pid is not None
 
 
 async def test_a_server_that_cannot_start_shows_its_log(home, servers):

@@ -88,12 +88,11 @@ class Server(ABC):
         """Must not be fooled by another server on the same port."""
 
     async def _launch_on_open_ports(self) -> None:
+        # Another program can take a port between our choosing it and the server's binding it.
+        # The log cannot tell us so: Temporal may then crash without naming the cause.
         for _ in range(PORT_ATTEMPTS):
             if await self._launch(choose_ports(self._port_preferences())):
                 return
-            # Another program can take a port between our choosing it and the server's binding it.
-            if "address already in use" not in self._read_log().lower():
-                break
         raise self._failure("exited while starting")
 
     async def _launch(self, ports: dict[str, int]) -> bool:
@@ -139,11 +138,8 @@ class Server(ABC):
     def _record(self, start: LastStart) -> None:
         write_atomically(self._last_start_file, json.dumps(asdict(start)))
 
-    def _read_log(self) -> str:
-        return self.log_file.read_text(errors="replace")
-
     def _failure(self, what_happened: str) -> SetupError:
-        tail = "\n".join(self._read_log().splitlines()[-LOG_TAIL_LINES:])
+        tail = "\n".join(self.log_file.read_text(errors="replace").splitlines()[-LOG_TAIL_LINES:])
         return SetupError(
             f"The embedded {self.title} {what_happened}. The end of {self.log_file}:\n\n"
             f"{tail}\n\n"
