@@ -166,6 +166,7 @@ async def test_mistakes_get_an_error_and_no_traceback(serve, processes, tmp_path
         (["run", "chain", '{"count": '], {}, "not valid JSON"),
         (["run", "chain", "some text"], {}, "Its fields are: log, count, value"),
         (["run", "chain", "@missing.json"], {}, "Cannot read missing.json"),
+        (["run", "chain", "@/dev/null"], {}, "is empty"),
         (["show", "nope"], {}, "There is no run 'nope'"),
         (["worker", tmp_path / "broken.py"], {}, "broken.py:2: A graph's state must be"),
         (["worker", "nope"], {}, "There is no module 'nope'"),

@@ -44,6 +44,8 @@ def print_request(request: Request) -> None:
     click.echo(describe_request(request))
     answer = f"answer {request.id} JSON" if request.kind == "form" else f"approve {request.id}"
     click.echo(f"  Answer with `perdure {answer}` or `perdure reject {request.id}`.")
+    if request.roles:
+        click.echo("  That takes a token with the role or, where there is no auth, `--role`.")
 
 
 def print_outcome(run: Run, streamed: Iterable[str] = ()) -> None:
@@ -58,6 +60,8 @@ def print_outcome(run: Run, streamed: Iterable[str] = ()) -> None:
         say(problem.message, fg="red")
     hint = {"failed": "retry", "paused": "resume"}.get(run.status)
     next_step = f" Go on with `perdure {hint} {run.id}`." if hint else ""
+    if run.pause_reason and run.pause_reason.code == "code_mismatch":
+        next_step = " It goes on when a worker with mended code starts."
     tokens = run.usage.input_tokens + run.usage.output_tokens
     cost = f" ({tokens:,} tokens)" if tokens else ""
     say(f"Run {run.id}: {run.status}{cost}.{next_step}", fg=_COLOURS.get(run.status), bold=True)
@@ -70,6 +74,7 @@ class Live:
         self.texts: dict[str, str] = {}
         self._started: dict[str | None, datetime] = {}
         self._stream: str | None = None
+        self._forms: set[str] = set()
 
     def show(self, event: Event) -> None:
         data, where = event.data, "/".join([*event.path, event.node or ""])
@@ -115,8 +120,11 @@ class Live:
                 return f"↺ {where} starts its text again. Ignore its text above.", {"fg": "yellow"}
             case "artifact":
                 return f"◆ {where} made {data['name'] or 'an artifact'}", {"dim": True}
+            case "request_opened" if data["kind"] == "form":
+                self._forms.add(data["request_id"])
             case "request_closed":
-                how = "approved" if data.get("approved") else "refused"
+                agreed = "answered" if data["request_id"] in self._forms else "approved"
+                how = agreed if data.get("approved") else "refused"
                 said = (
                     f"{how} by {data['by'] or 'someone'}" if data["status"] == "answered" else None
                 )

@@ -1,5 +1,6 @@
 """`run` and `attach`."""
 
+import re
 from collections.abc import Sequence
 from typing import get_args
 
@@ -16,6 +17,7 @@ from perdure.cli.common import (
 )
 from perdure.cli.following import Follower
 from perdure.cli.session import identity_options, session
+from perdure.errors import InvalidInput
 from perdure.records import OnBusy, Recovery
 from perdure.values import JsonObject
 
@@ -31,7 +33,11 @@ def _input(argument: str | None) -> JsonObject | str | None:
     from_json_file = argument.startswith("@") and argument.lower().endswith(".json")
     if from_json_file or text.lstrip().startswith("{"):
         return json_object(text, "The input")
-    return text if text == argument else text.replace("\r\n", "\n").strip()
+    if text == argument:
+        return text
+    if not text.strip():
+        raise InvalidInput(f"{argument} is empty. Put the input in it.")
+    return re.sub(r"\r\n?", "\n", text).strip()
 
 
 @click.command()
