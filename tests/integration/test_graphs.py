@@ -7,7 +7,7 @@ from functools import partial
 from typing import Annotated, TypeVar
 
 import pytest
-from pydantic import BaseModel
+from pydantic import Base64Bytes, BaseModel, field_validator
 from typing_extensions import TypeAliasType
 
 from perdure import END, START, Context, Graph, Send
@@ -293,3 +293,43 @@ async def test_a_reducer_counts_inside_a_type_alias(serve, client):
     node = lambda s: {"log": ["x"], "sums": ["1"]}  # noqa: E731
     run = await outcome(serve, client, chain("aliased", Aliased, a=node, b=node), {"sums": []})
     assert run.output == {"log": ["x", "x"], "sums": [1, 1]}
+
+
+async def test_serializers_validators_and_step_results_keep_their_meaning(serve, client):
+    class Tidy(BaseModel):
+        blob: Base64Bytes = b""
+        name: str = ""
+        ok: bool = False
+
+        @field_validator("name")
+        @classmethod
+        def lower(cls, name):
+            return name.lower()
+
+    async def check(state, ctx):
+        values = [datetime(2020, 1, 1), (1, 2), [Item(n=1)]]
+        kept = [await ctx.step("keep", lambda value=value: value) for value in values]
+        return {"ok": kept == values and state.blob == b"\xff"}
+
+    graph = chain("tidy", Tidy, a=lambda s: {"name": "ANN"}, check=check)
+    run = await outcome(serve, client, graph, {"blob": "/w=="})
+    assert run.output == {"blob": "/w==", "name": "ann", "ok": True}
+
+
+async def test_an_async_router_shares_the_nodes_event_loop(serve, client):
+    loops = []
+
+    async def note_loop(state):
+        loops.append(asyncio.get_running_loop())
+
+    graph = chain(a=note_loop).add_conditional_edges("a", note_loop, {None: END})
+    assert (await outcome(serve, client, graph)).status == "completed"
+    assert loops[0] is loops[1]
+
+
+async def test_a_list_that_a_subgraph_replaces_is_not_appended_to_itself(serve, client):
+    class Plain(BaseModel):
+        log: list[str] = []
+
+    inner = chain("inner", Plain, b=lambda s: {"log": [*s.log, "b"]})
+    assert (await outcome(serve, client, chain(a=logs("a"), sub=inner))).output["log"] == ["a", "b"]

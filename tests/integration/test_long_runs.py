@@ -1,5 +1,7 @@
+import operator
 import secrets
 import time
+from typing import Annotated
 
 import pytest
 
@@ -196,3 +198,25 @@ async def test_a_step_that_fails_across_a_continuation_is_not_run_again(
     ledger.open("slow")
     assert "too late" in (await client.result(run)).error.message
     assert ledger.count("slow") == 1
+
+
+async def test_shared_fields_and_growing_dicts_are_stored_once(serve, client, backend):
+    class Growing(Notes):
+        found: Annotated[dict[str, str], operator.or_] = {}
+
+    def grow(state):
+        text = secrets.token_hex(2500)
+        return {"log": [text], "found": {text[:9]: text}}
+
+    graph = Graph("grow", Growing).add_node("sub", chain("sub", Growing, grow=grow))
+    graph.add_edge(START, "sub")
+    graph.add_conditional_edges("sub", lambda s: "sub" if len(s.log) < s.count else END)
+    await serve(graph)
+    sizes = []
+    for count in (6, 12):
+        run = await client.result(await client.start(graph, {"count": count}))
+        assert list(run.output["found"].values()) == run.output["log"]
+        sizes.append(await stored_bytes(backend, run.thread_id))
+    assert sizes[1] < 2.2 * sizes[0]
+    inner = [each for each in await client.checkpoints(run) if each.path][-1]
+    assert (await client.checkpoint(run, inner.id)).state == run.output

@@ -247,3 +247,16 @@ async def test_a_refused_graph_tool_withdraws_its_other_requests(serve, client, 
     await ledger.wait_for("go_on")
     assert (await client.get(run)).status == "running"
     assert await client.requests(run_id=run.id) == []
+
+
+async def test_a_retry_asks_a_declined_form_again(serve, client):
+    async def ask(state, ctx):
+        return {"value": (await ctx.form(Address, "Where?")).city}
+
+    await serve(chain(ask=ask))
+    run = await client.wait(await client.start("chain"))
+    await client.reject(run.requests[0])
+    assert (await client.result(run)).error.code == "declined"
+    retried = await client.wait(await client.retry(run))
+    await client.answer(retried.requests[0], {"city": "Oslo"})
+    assert (await client.result(retried)).output["value"] == "Oslo"

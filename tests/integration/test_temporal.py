@@ -279,3 +279,12 @@ async def test_each_firing_of_a_schedule_is_a_run_of_its_own(serve, client, back
         await schedule.delete()
     assert len({run.thread_id for run in runs}) == len(runs)
     assert (await client.get(runs[0])).output["log"] == ["a"]
+
+
+async def test_a_signal_that_is_sent_again_with_its_id_counts_once(serve, client, backend):
+    await serve(chain(ask=ASK))
+    run = await client.wait(await client.start("chain"))
+    for name, id in (("pause", "1"), ("resume", "2"), ("pause", "1")):
+        await backend.workflows.signal(run.id, name, {"id": id})
+    await client.approve(run.requests[0])
+    assert (await client.wait(run, ["paused"])).status == "completed"

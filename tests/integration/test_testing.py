@@ -2,8 +2,8 @@
 
 from perdure import Agent, tool
 from perdure.testing import Call, ScriptedModel
-from tests.support.graphs import chain
 from tests.integration.test_requests import Address
+from tests.support.graphs import chain
 
 
 @tool(confirm=True, roles=["finance"])

@@ -99,7 +99,7 @@ async def test_the_token_says_who_answers_whatever_the_body_claims(private, priv
 
 
 async def test_revoking_a_token_ends_its_stream(private, private_url, ledger, monkeypatch):
-    monkeypatch.setattr("perdure.server.sse._TRUST_SECONDS", 0)
+    monkeypatch.setattr("perdure.server.streaming._TRUST_SECONDS", 0)
     secret = await new_token(private, "ann")
     async with (
         connect(private_url, secret) as ann,

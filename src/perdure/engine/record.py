@@ -119,11 +119,12 @@ class _Clerk:
                 raise
             except Exception as error:
                 verdict = await self._refuse(note, error)
+            verdict.note_id = note.id
             await receipts.save(connection, run_id, signal_id, verdict)
         # Also for a signal that was judged before: the workflow may never have heard the result.
         if verdict.request_id and (stored := await requests.find(connection, verdict.request_id)):
             await self._wake(stored)
-        if verdict.code is None and note.name in ("pause", "resume"):
+        if verdict.code is None and verdict.note_id == note.id and note.name in ("pause", "resume"):
             self._result.paused = note.name == "pause"
             self._result.resumed |= note.name == "resume"
             await lifecycle.set_hold(connection, self._run, self._result.paused, None)

@@ -73,7 +73,7 @@ class StepRuntime:
             return
         database = self._services.database
         self.memos = await database.insist(steps.memos, self.key)
-        self.answers = await database.insist(requests.answers, self.key)
+        self.answers = await database.insist(requests.answers, self.key, self.run_id)
         for name in self.memos:
             kind, _, stream = name.partition(":")
             # A stream stands if its text is remembered, or if the step resumes where it stopped.

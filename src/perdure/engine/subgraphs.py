@@ -17,7 +17,9 @@ from perdure.store.checkpoints import Loaded, NewCheckpoint
 from perdure.store.database import Connection
 from perdure.store.runs import RunFacts
 from perdure.store.scopes import Scope
-from perdure.values import JsonObject
+from perdure.values import JsonObject, pack
+
+_WORTH_SHARING_BYTES = 4096
 
 
 class SubgraphFailed(StepError):
@@ -56,7 +58,8 @@ async def enter_subgraph(
     workflow_id = child_workflow_id(run, path[-1], key)
     scope = await database.insist(scopes.find, key)
     if scope is None:
-        first, state = await services.user_code.in_thread(lambda: _start(graph, opening()))
+        base = services.states.latest(parent_scope)
+        first, state = await services.user_code.in_thread(lambda: _start(graph, opening(), base))
         new = Scope(
             key, run.id, graph.name, path, workflow_id, shares_state, not isinstance(parent, Agent)
         )
@@ -72,9 +75,16 @@ async def enter_subgraph(
     return Child(workflow_id=workflow_id, place=place, round=round_of(state))
 
 
-def _start(graph: Graph, values: JsonObject) -> tuple[NewCheckpoint, Loaded]:
-    change = Change.between({}, values | {CHANGES: []})
-    return checkpoints.extend(checkpoints.EMPTY, change, first_plan(graph, change.values))
+def _start(graph: Graph, values: JsonObject, parent: Loaded) -> tuple[NewCheckpoint, Loaded]:
+    """Large shared fields are not stored again: the first checkpoint builds on the parent's."""
+    values = values | {CHANGES: []}
+    change = Change.between(parent.values, values)
+    shared = [
+        value for name, value in values.items() if change.operations.get(name, [""])[0] != "set"
+    ]
+    if len(pack(shared)) < _WORTH_SHARING_BYTES:
+        parent, change = checkpoints.EMPTY, Change.between({}, values)
+    return checkpoints.extend(parent, change, first_plan(graph, values))
 
 
 async def _create(

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 import uvloop
 
+from perdure.graph.runtime import user_loop
+
 T = TypeVar("T")
 
 _CLEAN_UP_SECONDS = 2
@@ -57,6 +59,7 @@ class UserCode:
         settled: Settled[T] = asyncio.get_running_loop().create_future()
 
         def run() -> None:
+            user_loop.set(self._loop)
             with suppress(asyncio.CancelledError):  # an interruption that came too late
                 try:
                     _settle(settled, function(), None)

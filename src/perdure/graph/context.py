@@ -16,7 +16,7 @@ from perdure.graph.language import Prompt, language_model, respond
 from perdure.graph.questions import Audience, Duration, Question
 from perdure.graph.runtime import Runtime, Suspended
 from perdure.graph.transcript import user_message
-from perdure.graph.typed import adapter_for, rebuild, reference, revive
+from perdure.graph.typed import adapter_for, rebuild, reference, revive, type_of
 from perdure.records import Decision
 from perdure.values import JsonObject, checked, explain, pack, plain
 
@@ -101,7 +101,7 @@ class Context:
             try:
                 result = function()
                 value = await result if inspect.isawaitable(result) else result
-                stored = [checked(value, f"the result of step {name!r}"), reference(type(value))]
+                stored = [checked(value, f"the result of step {name!r}"), type_of(value)]
                 await self._runtime.remember(memo, stored)
             finally:
                 self._working.discard(memo)

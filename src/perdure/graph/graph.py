@@ -215,7 +215,7 @@ class Graph:
         except ValidationError as error:
             raise InvalidInput(f"{what} is not valid. {explain(error)}") from None
         wanted = parsed.model_fields_set if model is self.schema.model else names
-        return {names[each]: plain(getattr(parsed, each), names[each]) for each in wanted}
+        return {names[each]: self.schema.fields[names[each]].stored(parsed) for each in wanted}
 
     def _answer_fields(self) -> Iterator[tuple[str, StateField]]:
         """The fields that hold confirmations, which must not outlive their run."""

@@ -17,7 +17,7 @@ from perdure.graph.context import Context, digest
 from perdure.graph.plan import Task
 from perdure.graph.questions import Audience, Confirm, Question
 from perdure.graph.runtime import Runtime
-from perdure.graph.state import CHANGES, REFUSED, StateSchema, json_names
+from perdure.graph.state import CHANGES, REFUSED, StateSchema, extends, json_names
 from perdure.graph.typed import annotated_parameters, rebuild, revive
 from perdure.values import JsonObject, checked, explain
 
@@ -214,7 +214,7 @@ class SubgraphNode(GraphNode):
         refusal = [{REFUSED: True}] if final[REFUSED] else []
         if refusal and self.output:  # which expects a finished state
             return refusal
-        return await runtime.in_thread(lambda: self._writes(final)) + refusal
+        return await runtime.in_thread(lambda: self._writes(final, values, task)) + refusal
 
     def _given(self, values: JsonObject, task: Task) -> Any:
         if self.input:
@@ -222,7 +222,7 @@ class SubgraphNode(GraphNode):
         shared = {n: values[n] for n in json_names(self.graph.input_model) if n in values}
         return shared | (self.graph.as_input(task.value) if task.sent else {})
 
-    def _writes(self, final: JsonObject) -> Writes:
+    def _writes(self, final: JsonObject, values: JsonObject, task: Task) -> Writes:
         author = f"Subgraph {self.name!r}"
         if self.output:
             return [self.schema.check_update(self.output(self.graph.schema.typed(final)), author)]
@@ -235,4 +235,8 @@ class SubgraphNode(GraphNode):
                 operands.append({name: operand})
             else:
                 latest[name] = final[name]
+        for name in [name for name in latest if self.schema.fields[name].appends]:
+            # The subgraph replaced the list, but the parent appends: hand back only what is new.
+            if extends(given := self._given(values, task).get(name), latest[name]):
+                latest[name] = latest[name][len(given) :]
         return [self.schema.check_update(update, author) for update in [*operands, latest]]

@@ -12,8 +12,9 @@ from perdure.graph.agent import Agent
 from perdure.graph.graph import Graph, Router
 from perdure.graph.nodes import Writes
 from perdure.graph.plan import END, START, Plan, Send, Task
+from perdure.graph.runtime import user_loop
 from perdure.graph.state import REFUSED, Change, Write
-from perdure.graph.typed import reference
+from perdure.graph.typed import type_of
 from perdure.settings import limits
 from perdure.values import JsonObject, checked
 
@@ -113,7 +114,8 @@ def _choices(graph: Graph, source: str, router: Router, values: JsonObject) -> l
     state, whose = graph.schema.typed(values), f"The router after {source!r}"
     try:
         chosen = router.function(state)
-        chosen = asyncio.run(chosen) if inspect.iscoroutine(chosen) else chosen
+        if inspect.iscoroutine(chosen):
+            chosen = asyncio.run_coroutine_threadsafe(chosen, user_loop.get()).result()
     except Exception as error:
         raise GraphError(f"{whose} failed: {type(error).__name__}: {error}") from error
     chosen = chosen if isinstance(chosen, list | tuple) else [chosen]
@@ -128,7 +130,7 @@ def _choices(graph: Graph, source: str, router: Router, values: JsonObject) -> l
     for each in chosen:
         if isinstance(each, Send) and each.node in nodes:
             value = checked(each.value, f"the value sent to {each.node!r}")
-            choices.append(Task(each.node, True, value, reference(type(each.value))))
+            choices.append(Task(each.node, True, value, type_of(each.value)))
         elif isinstance(each, str | int | Enum | None) and each in allowed:
             choices.append(allowed[each])
         else:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from asyncio import AbstractEventLoop
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from perdure.graph.questions import Question
@@ -13,6 +15,9 @@ if TYPE_CHECKING:
     from perdure.graph.graph import Graph
 
 T = TypeVar("T")
+
+# Set in each thread of user code: where its coroutines run.
+user_loop: ContextVar[AbstractEventLoop] = ContextVar("user_loop")
 
 # What `set_cleanup` may name. Filled as modules load, so every worker with that code has it.
 CLEANUP_HANDLERS: dict[str, Callable[[Any], Awaitable[None]]] = {}

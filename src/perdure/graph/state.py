@@ -36,20 +36,30 @@ class Change:
 
     @classmethod
     def between(cls, before: JsonObject, after: JsonObject) -> "Change":
-        operations: dict[str, list[Any]] = {}
+        operations: dict[str, list[Any]] = {name: ["drop"] for name in before if name not in after}
         for name, value in after.items():
             if name not in before:
                 operations[name] = ["set", value]
-            elif value is not before[name]:
+            elif not _same(before[name], value):
                 operations[name] = _difference(before[name], value)
-        return cls(before | after, operations)
+        return cls(after, operations)
+
+
+def _same(old: Any, new: Any) -> bool:
+    # As text too, since 1 == True and 0 == 0.0 would hide a real change.
+    return old is new or (old == new and (type(old) is str or repr(old) == repr(new)))
+
+
+def extends(old: Any, new: Any) -> bool:
+    both = isinstance(old, list) and isinstance(new, list)
+    return both and 0 < len(old) <= len(new) and all(map(_same, old, new))
 
 
 def _difference(old: Any, new: Any) -> list[Any]:
-    # Compared as text, since 1 == True and 0 == 0.0 would hide a real change.
-    grew = isinstance(old, list) and isinstance(new, list) and 0 < len(old) <= len(new)
-    if grew and all(a is b or repr(a) == repr(b) for a, b in zip(old, new, strict=False)):
+    if extends(old, new):
         return ["append", new[len(old) :]]
+    if isinstance(old, dict) and isinstance(new, dict) and extends(list(old), list(new)):
+        return ["update", {k: v for k, v in new.items() if k not in old or not _same(old[k], v)}]
     return ["set", new]
 
 
@@ -100,7 +110,14 @@ class StateField:
         if self.reducer and self.reducer not in _CONCATENATING:
             return value
         adapter = self._operand if self.reducer else self.adapter
-        return adapter.validate_python(value, by_alias=True, by_name=True)
+        return self.dump(adapter.validate_python(value, by_alias=True, by_name=True))
+
+    def dump(self, value: Any) -> Any:
+        """Through the field's own serializer, which its validator will undo."""
+        return self.adapter.dump_python(value, by_alias=True, round_trip=True, warnings=False)
+
+    def stored(self, state: BaseModel) -> Any:
+        return plain(self.dump(getattr(state, self.attribute)), self.name)
 
     def default(self) -> Any:
         return plain(self.info.get_default(call_default_factory=True, validated_data={}))
@@ -121,7 +138,7 @@ class StateField:
                     f"{type(error).__name__}: {error}"
                 ) from error
         try:
-            return checked(self.adapter.validate_python(value), f"field {self.name!r}")
+            return checked(self.dump(self.adapter.validate_python(value)), f"field {self.name!r}")
         except ValidationError as error:
             raise GraphError(
                 f"After {writes[-1].node!r}, a reducer left a wrong value. "
@@ -170,7 +187,7 @@ class StateSchema:
             state = self._revive(values)
         except ValidationError as error:
             raise InvalidInput(f"{what} is not valid. {explain(error)}") from None
-        return {name: plain(getattr(state, f.attribute), name) for name, f in self.fields.items()}
+        return {name: field.stored(state) for name, field in self.fields.items()}
 
     def check_update(self, update: Any, author: str) -> JsonObject:
         if update is None:
@@ -214,11 +231,14 @@ class StateSchema:
             values[CHANGES], operations[CHANGES] = before[CHANGES] + changes, ["append", changes]
         if self.has_validators and writes:
             try:
-                self._revive(values)
+                state = self._revive(values)
             except ValidationError as error:
                 raise GraphError(
                     f"The state is not valid after {writes[-1].node!r}. {explain(error)}"
                 ) from None
+            for name in by_field:  # what a validator tidies is what clients should see too
+                if not _same(values[name], tidied := self.fields[name].stored(state)):
+                    values[name], operations[name] = tidied, _difference(before.get(name), tidied)
         return Change(values, operations)
 
     def _merge_field(

@@ -3,13 +3,18 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
+from types import GenericAlias
 from typing import Any, get_type_hints
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import PydanticUserError, TypeAdapter
 
 from perdure.errors import GraphError
 from perdure.values import plain
+
+_JSON_TYPES = (str, int, float, bool, type(None), list, dict)
+_LIST_OF = "list of "
 
 
 def revive(adapter: TypeAdapter[Any], data: Any) -> Any:
@@ -18,26 +23,40 @@ def revive(adapter: TypeAdapter[Any], data: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def adapter_for(model: type[BaseModel]) -> TypeAdapter[Any]:
+def adapter_for(model: type) -> TypeAdapter[Any]:
     return TypeAdapter(model)
 
 
-def reference(model: type) -> str | None:
-    return f"{model.__module__}:{model.__qualname__}" if issubclass(model, BaseModel) else None
+def reference(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
 
 
-def resolve(model: str | None) -> type[BaseModel] | None:
+def type_of(value: Any) -> str | None:
+    """Where to find the class of a value, or of a list's items, if JSON would lose it."""
+    if type(value) is list and len(set(map(type, value))) == 1:
+        item = type_of(value[0])
+        return item and _LIST_OF + item
+    return None if type(value) in _JSON_TYPES else reference(type(value))
+
+
+def resolve(name: str | None) -> Any:
     """Looks only in modules that are loaded: stored text must never cause an import."""
-    module, _, name = (model or "").partition(":")
+    if name and name.startswith(_LIST_OF):
+        item = resolve(name.removeprefix(_LIST_OF))
+        return item and GenericAlias(list, item)
+    module, _, path = (name or "").partition(":")
     found: Any = sys.modules.get(module)
-    for part in name.split("."):
+    for part in path.split("."):
         found = getattr(found, part, None)
-    return found if isinstance(found, type) and issubclass(found, BaseModel) else None
+    return found if isinstance(found, type) else None
 
 
-def rebuild(data: Any, model: str | None) -> Any:
-    found = resolve(model)
-    return revive(adapter_for(found), data) if found else plain(data)
+def rebuild(data: Any, name: str | None) -> Any:
+    """As plain JSON if the class is gone, or is one that pydantic cannot build."""
+    if found := resolve(name):
+        with suppress(PydanticUserError):
+            return revive(adapter_for(found), data)
+    return plain(data)
 
 
 def unwrapped(function: Callable[..., Any]) -> Any:

@@ -1,8 +1,8 @@
 """Checkpoints: each is a parent and a change, so a value is stored once.
 
-A change maps each field to one operation. ["set", value] and ["append", items] carry their data.
-["set"] and ["append"] take theirs from the step results of the round that the checkpoint merges.
-Reading needs no user code.
+A change maps each field to one operation: ["set", value], ["append", items], ["update", entries]
+or ["drop"]. With no data, "set" and "append" take it from the step results of the round that the
+checkpoint merges. Reading needs no user code.
 """
 
 from dataclasses import dataclass
@@ -129,12 +129,15 @@ def _replay(
         data = data or [write[field] for write in writes if field in write]
         if operation == "set":
             values[field] = data[-1]
-            continue
-        if field not in copied:  # once, so that a long replay stays linear
-            values[field] = list(values[field])
-            copied.add(field)
-        for items in data:
-            values[field].extend(items)
+        elif operation == "drop":
+            del values[field]
+        else:
+            if field not in copied:  # once, so that a long replay stays linear
+                values[field] = values[field].copy()
+                copied.add(field)
+            grow = values[field].extend if operation == "append" else values[field].update
+            for part in data:
+                grow(part)
 
 
 async def output(connection: Connection, run_id: str, known: Loaded = EMPTY) -> JsonObject | None:
@@ -207,7 +210,7 @@ def _describe(row: Any) -> Checkpoint:
         graph=row["graph"],
         path=row["path"],
         nodes=plan.after,
-        changed=list(public_state(unpack(row["change"]))),
+        changed=[n for n, op in public_state(unpack(row["change"])).items() if op != ["drop"]],
         next=list(dict.fromkeys(task.name for task in plan.tasks)),
         created_at=row["created_at"],
     )

@@ -12,6 +12,7 @@ class Verdict(BaseModel):
     code: str | None = None
     message: str = ""
     fields: dict[str, str] = {}
+    note_id: str = ""  # of its first delivery, to tell a resend from a repeated judging
     request_id: str | None = None  # that it settled
 
 

@@ -50,13 +50,24 @@ async def draft(
     return request_id
 
 
-async def answers(connection: Connection, step: str) -> dict[str, Decision]:
+async def answers(connection: Connection, step: str, run_id: str) -> dict[str, Decision]:
+    """A retry of the run asks afresh what expired, and the forms that were declined."""
     rows = await connection.fetch(
-        """SELECT slot, answer FROM perdure.requests
-        WHERE step = $1 AND status <> 'withdrawn' AND answer IS NOT NULL""",
+        "SELECT id, run_id, slot, answer FROM perdure.requests WHERE step = $1"
+        " AND status <> 'withdrawn' AND answer IS NOT NULL AND slot <> id",
         step,
     )
-    return {row["slot"]: Decision(**unpack(row["answer"])) for row in rows}
+    found = {}
+    for row in rows:
+        answer = Decision(**unpack(row["answer"]))
+        gave_nothing = answer.expired or (row["slot"].startswith("form") and not answer)
+        if gave_nothing and row["run_id"] != run_id:
+            await connection.execute(
+                "UPDATE perdure.requests SET slot = id WHERE id = $1", row["id"]
+            )
+        else:
+            found[row["slot"]] = answer
+    return found
 
 
 async def publish(connection: Connection, request_id: str) -> Stored | None:

@@ -23,11 +23,11 @@ from perdure.server.a2a.calls import Call, serving
 from perdure.server.a2a.parts import from_struct, plain_message
 from perdure.server.a2a.statuses import SETTLED, STATES
 from perdure.server.a2a.view import TaskView, Update
+from perdure.server.streaming import until_stopping
 from perdure.store import task_lists, webhooks
 from perdure.store.webhooks import Webhook
 
 _CANCEL_SECONDS = 10
-from perdure.server.streaming import until_stopping
 
 
 class Handler(RequestHandler):

@@ -125,7 +125,8 @@ BEGIN
     FROM perdure.runs WHERE id = p_run FOR NO KEY UPDATE;
     UPDATE perdure.steps SET writes = p_writes, worker = NULL, in_doubt = NULL
     WHERE round = p_round AND position = p_position AND writes IS NULL
-        AND (claim = p_claim OR worker IS NULL);
+        -- A worker that lost its claim still knows best what became of a `once` tool.
+        AND (claim = p_claim OR worker IS NULL AND in_doubt = p_claim);
     IF NOT FOUND THEN
         RETURN 'lost';
     ELSIF v_ended THEN
