@@ -23,6 +23,7 @@ from perdure.records import (
     Status,
     Thread,
 )
+from perdure.settings import Settings
 from perdure.store import catalog, checkpoints, events, requests, runs, scopes, threads
 from perdure.store.database import Connection, outlasting_outages
 from perdure.store.listener import Listener, wait_for_news
@@ -37,6 +38,7 @@ class Reader:
         self.caller = caller
         self._database = backend.database
         self._listener = Listener(backend.database)
+        self._settings = Settings.load()
 
     def acting_as(self, caller: Caller) -> Self:
         """Shares this one's connections."""

@@ -46,8 +46,13 @@ def _outages_as_unavailable() -> Iterator[None]:
         raise Unavailable(f"PostgreSQL is not answering ({cause}). Check that it is up.") from error
 
 
+async def _prepare_session(connection: Any) -> None:
+    # A process frozen in a transaction would otherwise hold its run's lock until it thaws.
+    await connection.execute("SET idle_in_transaction_session_timeout = '15s'")
+
+
 async def _leave_session_as_it_is(connection: Any) -> None:
-    """Pooled connections hold no session state, so asyncpg's reset would waste a round trip."""
+    """Nothing changes a pooled session, so asyncpg's reset would waste a round trip."""
 
 
 async def outlasting_outages(attempt: Callable[[], Awaitable[T]]) -> T:
@@ -76,6 +81,7 @@ class Database:
                     max_size=connections,
                     timeout=_CONNECT_SECONDS,
                     command_timeout=_STATEMENT_SECONDS,
+                    init=_prepare_session,
                     reset=_leave_session_as_it_is,
                 )
             except (
@@ -98,8 +104,6 @@ class Database:
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
         async with self.connection() as connection, connection.transaction():
-            # A process frozen in here would otherwise hold its run's lock for as long as it sleeps.
-            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '15s'")
             yield connection
 
     @asynccontextmanager
