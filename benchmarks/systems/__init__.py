@@ -29,15 +29,22 @@ class System:
     options: dict[str, bool] = field(default_factory=dict)
 
 
+_UNCOMPRESSED = {"compression": False}
 _EXTERNAL = {"external_storage": True}
 
 SYSTEMS = {
     "perdure": System("Perdure", "on_perdure"),
     "pydantic-ai": System("Pydantic AI on Temporal", "on_pydantic_ai"),
+    "pydantic-ai-uncompressed": System(
+        "Pydantic AI on Temporal, gzip off", "on_pydantic_ai", _UNCOMPRESSED
+    ),
     "pydantic-ai-external": System(
         "Pydantic AI on Temporal, external storage", "on_pydantic_ai", _EXTERNAL
     ),
     "temporal-langgraph": System("Temporal's LangGraph plugin", "on_temporal_langgraph"),
+    "temporal-langgraph-uncompressed": System(
+        "Temporal's LangGraph plugin, gzip off", "on_temporal_langgraph", _UNCOMPRESSED
+    ),
     "temporal-langgraph-external": System(
         "Temporal's LangGraph plugin, external storage", "on_temporal_langgraph", _EXTERNAL
     ),

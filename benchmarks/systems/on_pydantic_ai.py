@@ -25,5 +25,5 @@ class AgentWorkflow(PydanticAIWorkflow):
         return (await agent.run(str(turns), usage_limits=UsageLimits(request_limit=None))).output
 
 
-def connect(site: Site, external_storage: bool = False):
-    return temporal_peer(site, external_storage, [PydanticAIPlugin()], workflows=[AgentWorkflow])
+def connect(site: Site, **options):
+    return temporal_peer(site, [PydanticAIPlugin()], workflows=[AgentWorkflow], **options)

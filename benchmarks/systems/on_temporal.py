@@ -51,4 +51,5 @@ class ChainWorkflow:
 
 def connect(site: Site):
     activities = [add_one, call_model, call_tool]
-    return temporal_peer(site, workflows=[AgentWorkflow, ChainWorkflow], activities=activities)
+    workflows = [AgentWorkflow, ChainWorkflow]
+    return temporal_peer(site, compression=False, workflows=workflows, activities=activities)

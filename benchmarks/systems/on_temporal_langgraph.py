@@ -32,11 +32,11 @@ class ChainWorkflow:
         return (await _compiled(f"chain-{nodes}").ainvoke({"count": 0}, NO_STEP_LIMIT))["count"]
 
 
-def connect(site: Site, external_storage: bool = False):
+def connect(site: Site, **connection):
     options = {"metadata": {"execute_in": "activity"}}
     graphs = {f"chain-{length}": chain_graph(length, **options) for length in CHAIN_LENGTHS}
     plugin = LangGraphPlugin(
         graphs=graphs | {"agent": agent_graph(**options)}, default_activity_options=ACTIVITY_OPTIONS
     )
     workflows = [AgentWorkflow, ChainWorkflow]
-    return temporal_peer(site, external_storage, workflows=workflows, plugins=[plugin])
+    return temporal_peer(site, workflows=workflows, plugins=[plugin], **connection)

@@ -56,15 +56,16 @@ class TemporalPeer:
 
 
 @asynccontextmanager
-async def temporal_peer(site: Site, external_storage: bool = False, client_plugins=(), **worker):
+async def temporal_peer(
+    site: Site, client_plugins=(), *, external_storage=False, compression=True, **worker
+):
     storage = ExternalStorage([S3StorageDriver(LocalBucket(), site.folder)])
-    # No compression and no sandbox, as in Perdure. Both would only slow a peer down here.
     client = await Client.connect(
         site.temporal_address,
         data_converter=DataConverter(external_storage=storage if external_storage else None),
         plugins=client_plugins,
-        grpc_compression=GrpcCompression.NONE,
+        **({} if compression else {"grpc_compression": GrpcCompression.NONE}),
     )
-    runner = UnsandboxedWorkflowRunner()
+    runner = UnsandboxedWorkflowRunner()  # as in Perdure; the sandbox would only slow a peer down
     async with Worker(client, task_queue=site.task_queue, workflow_runner=runner, **worker):
         yield TemporalPeer(client, site.task_queue)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 import time
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import httpx
@@ -54,14 +55,13 @@ async def _listen(
 ) -> Row:
     """Opens one stream on each idle run and `each` on each talking one, then lets them talk."""
     talkers = await in_lanes(talking, 25, lambda: waiting_run(perdure.client, "talk", speech))
-    unlimited = httpx.Limits(max_connections=None)
-    async with (
-        httpx.AsyncClient(base_url=url, timeout=None, limits=unlimited, trust_env=False) as http,
-        asyncio.TaskGroup() as group,
-    ):
+    async with AsyncExitStack() as clients, asyncio.TaskGroup() as group:
         streams = []
         for run in [*idle, *talkers * each]:
             opened = asyncio.Event()
+            # One each: an httpx pool's work grows with the square of its connections.
+            http = httpx.AsyncClient(base_url=url, timeout=None, verify=False, trust_env=False)
+            await clients.enter_async_context(http)
             streams.append(group.create_task(_follow(http, run, opened)))
             await opened.wait()
         for run in talkers:

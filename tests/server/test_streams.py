@@ -48,7 +48,7 @@ async def test_a_stream_starts_after_the_given_event(http, worker):
 async def test_notifications_wake_a_stream_also_after_their_connection_is_lost(
     private, private_url, ledger, monkeypatch
 ):
-    monkeypatch.setattr("perdure.control.reading._POLL_SECONDS", 3600)
+    monkeypatch.setattr("perdure.control.feed.POLL_SECONDS", 3600)
     async with connect(private_url) as http:
         run = await start(http, graphs.talker)
         async with follow(http, run) as reply, private.database.connection() as connection:

@@ -1,12 +1,12 @@
 """Reading runs, requests, threads and events, as one caller may see them."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Set
 from contextlib import aclosing
 from copy import copy
 from typing import Self
 
 from perdure.control.caller import Caller
+from perdure.control.feed import POLL_SECONDS, Feed
 from perdure.engine.backend import Backend
 from perdure.errors import NotFound
 from perdure.graph.state import public_state
@@ -24,12 +24,9 @@ from perdure.records import (
     Thread,
 )
 from perdure.settings import Settings
-from perdure.store import catalog, checkpoints, events, requests, runs, scopes, threads
+from perdure.store import catalog, checkpoints, requests, runs, scopes, threads
 from perdure.store.database import Connection, outlasting_outages
 from perdure.store.listener import Listener, wait_for_news
-
-_POLL_SECONDS = 5  # in case a notification is lost
-_BREATH_SECONDS = 0.01  # lets a busy run's events gather, rather than be read one at a time
 
 
 class Reader:
@@ -38,6 +35,7 @@ class Reader:
         self.caller = caller
         self._database = backend.database
         self._listener = Listener(backend.database)
+        self._feed = Feed(backend.database, self._listener)
         self._settings = Settings.load()
 
     def acting_as(self, caller: Caller) -> Self:
@@ -82,17 +80,9 @@ class Reader:
     async def event_pages(self, run_id: str, after: int = 0) -> AsyncGenerator[list[Event], None]:
         """`events`, in pages of bounded size. It holds no connection between them."""
         run = await self.summary(run_id)
-        with self._listener.watch("perdure_events", run.id) as news:
-            while True:
-                page, at_end, caught_up = await self._database.insist(events.read, run.id, after)
-                if page:
-                    yield page
-                    after = page[-1].id
-                if at_end:
-                    return
-                if caught_up:
-                    await asyncio.sleep(_BREATH_SECONDS)
-                    await wait_for_news(news, _POLL_SECONDS)
+        async with aclosing(self._feed.pages(run.id, after)) as pages:
+            async for page in pages:
+                yield page
 
     async def events(self, run_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
         async with aclosing(self.event_pages(run_id, after)) as pages:
@@ -108,7 +98,7 @@ class Reader:
                     whole = await outlasting_outages(lambda: self.run(run.id))
                     if whole.status in until:
                         return whole
-                await wait_for_news(news, _POLL_SECONDS)
+                await wait_for_news(news, POLL_SECONDS)
 
     async def checkpoints(
         self, run_id: str, cursor: str | None = None, limit: int = 100

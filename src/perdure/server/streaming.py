@@ -12,7 +12,7 @@ from perdure.store.database import outlasting_outages
 
 T = TypeVar("T")
 
-_TRUST_SECONDS = 1  # how long a stream goes on without checking its token again
+_TRUST_SECONDS = 5  # how long a stream goes on without checking its token again
 
 
 async def until_stopping(

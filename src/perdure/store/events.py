@@ -38,6 +38,15 @@ async def append(connection: Connection, run_id: str, *events: NewEvent) -> None
     )
 
 
+async def follow(connection: Connection, run_id: str) -> None:
+    """From now on, the run's events are announced on `perdure_events`."""
+    await connection.execute(
+        """UPDATE perdure.runs SET followed = true
+        WHERE id = $1 AND NOT followed AND ended_at IS NULL""",
+        run_id,
+    )
+
+
 async def read(connection: Connection, run_id: str, after: int) -> tuple[list[Event], bool, bool]:
     """The next page, bounded in bytes; whether no event will follow; whether none does yet."""
     rows = await connection.fetch(

@@ -5,6 +5,8 @@ from typing import Any
 from perdure.errors import InvalidInput
 from perdure.store.database import Connection
 
+_LATEST_ROWS = 10_000
+
 
 class Where:
     """Collects conditions, so that the planner sees only the filters that are in use."""
@@ -33,12 +35,31 @@ def cursor_position(cursor: str) -> int:
 
 
 async def newest_first(
-    connection: Connection, select: str, where: Where, cursor: str | None, limit: int
+    connection: Connection,
+    select: str,
+    where: Where,
+    cursor: str | None,
+    limit: int,
+    newest: str | None = None,
 ) -> tuple[list[Any], str | None]:
+    """Give `newest`, a query for the top `seq`, if no index has the matching rows in order.
+
+    The planner would walk the whole table back in search of rare matches. So the latest rows are
+    tried first, and if those hold too few, the indexes find all matches and they are sorted.
+    """
     if cursor:
         where.add("seq < {}", cursor_position(cursor))
-    rows = await connection.fetch(
-        f"{select} WHERE {' AND '.join(where.conditions)} ORDER BY seq DESC LIMIT {limit + 1:d}",
-        *where.values,
-    )
+
+    async def fetch(ending: str) -> list[Any]:
+        query = f"{select} WHERE {' AND '.join(where.conditions)} {ending} DESC LIMIT {limit + 1:d}"
+        # Prepared afresh: a cached statement gets one plan for common and rare values alike.
+        return await (await connection.prepare(query)).fetch(*where.values)
+
+    if newest is None:
+        rows = await fetch("ORDER BY seq")
+    else:
+        top = f"${len(where.values)}" if cursor else f"({newest})"
+        rows = await fetch(f"AND seq > {top} - {_LATEST_ROWS} ORDER BY seq")
+        if len(rows) <= limit:
+            rows = await fetch("ORDER BY seq + 0")
     return rows[:limit], str(rows[limit - 1]["seq"]) if len(rows) > limit else None

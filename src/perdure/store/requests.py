@@ -170,7 +170,10 @@ async def page(
         where.add(f"({addressed} OR {to_nobody} AND owner = {{}})", [name], roles, name)
     elif not sees_all:
         where.add(f"({addressed} OR owner = {{}})", [name], roles, name)
-    rows, cursor = await newest_first(connection, _SELECT, where, wanted.cursor, wanted.limit)
+    newest = None if sees_all else "SELECT max(seq) FROM perdure.requests"
+    rows, cursor = await newest_first(
+        connection, _SELECT, where, wanted.cursor, wanted.limit, newest
+    )
     return Page(items=[_from_row(row).request for row in rows], next_cursor=cursor)
 
 

@@ -13,15 +13,18 @@ CREATE FUNCTION perdure.append_events(
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     v_before bigint;
+    v_followed boolean;
 BEGIN
     UPDATE perdure.runs
     SET last_event = last_event + cardinality(p_events), updated_at = now(),
         input_tokens = input_tokens + p_input, output_tokens = output_tokens + p_output
-    WHERE id = p_run RETURNING last_event - cardinality(p_events) INTO v_before;
+    WHERE id = p_run RETURNING last_event - cardinality(p_events), followed INTO v_before, v_followed;
     IF FOUND THEN
         INSERT INTO perdure.events
         SELECT p_run, v_before + e.n, e.type, e.at, e.step, e.body
         FROM unnest(p_events) WITH ORDINALITY AS e (type, at, step, body, n);
+    END IF;
+    IF v_followed THEN  -- commits that notify take turns across the whole database
         PERFORM pg_notify('perdure_events', p_run);
     END IF;
 END $$;

@@ -1,0 +1,49 @@
+"""Following runs' events. Those who follow one run from one place share each read."""
+
+import asyncio
+import random
+from collections.abc import AsyncGenerator
+from functools import partial
+
+from perdure.records import Event
+from perdure.store import events
+from perdure.store.database import Database, outlasting_outages
+from perdure.store.listener import Listener, wait_for_news
+
+POLL_SECONDS = 5  # in case a notification is lost
+_GATHER_SECONDS = 0.005  # for other followers to join, and for a busy run's events to add up
+
+_Read = tuple[list[Event], bool, bool]
+
+
+class Feed:
+    def __init__(self, database: Database, listener: Listener) -> None:
+        self._database = database
+        self._listener = listener
+        self._gathering: dict[tuple[str, int], asyncio.Task[_Read]] = {}
+
+    async def pages(self, run_id: str, after: int) -> AsyncGenerator[list[Event], None]:
+        await self._database.insist(events.follow, run_id)
+        with self._listener.watch("perdure_events", run_id) as news:
+            while True:
+                page, at_end, caught_up = await outlasting_outages(
+                    partial(self._join, run_id, after)
+                )
+                if page:
+                    yield page
+                    after = page[-1].id
+                if at_end:
+                    return
+                if caught_up:
+                    await wait_for_news(news, POLL_SECONDS * random.uniform(1, 3))  # not in step
+
+    async def _join(self, run_id: str, after: int) -> _Read:
+        if (run_id, after) not in self._gathering:
+            self._gathering[run_id, after] = asyncio.create_task(self._read(run_id, after))
+        return await asyncio.shield(self._gathering[run_id, after])
+
+    async def _read(self, run_id: str, after: int) -> _Read:
+        await asyncio.sleep(_GATHER_SECONDS)
+        # Whoever comes later may have news that this read would miss.
+        del self._gathering[run_id, after]
+        return await self._database.run(events.read, run_id, after)
