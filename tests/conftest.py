@@ -19,6 +19,7 @@ settings.load_profile("seeded")
 # The developer's own servers and models must play no part.
 for name in [name for name in os.environ if name.startswith(("PERDURE_", "TEMPORAL_", "OTEL_"))]:
     del os.environ[name]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # it doubles the start-up of each process
 
 
 @pytest.fixture(scope="session")
@@ -62,7 +63,9 @@ async def serve(endpoints, backend, task_queue):
         async def serve(*graphs, grace=0, **options):
             # Temporal's SDK allows one worker for each client and task queue.
             own = open_backend(endpoints.database_url, endpoints.temporal_address)
-            worker = Worker(graphs, backend=await stack.enter_async_context(own), grace=grace, **options)
+            worker = Worker(
+                graphs, backend=await stack.enter_async_context(own), grace=grace, **options
+            )
             return await stack.enter_async_context(worker.running())
 
         yield serve

@@ -4,10 +4,11 @@ import json
 
 from perdure.engine.run_watch import count_ending
 from perdure.engine.services import Services, round_of
-from perdure.engine.wire import Chore, Ending, Execution, Report, ThreadFree
+from perdure.engine.wire import Chore, Ending, Execution, Report, Round, ThreadFree
 from perdure.errors import Unavailable
 from perdure.graph import routing
 from perdure.graph.agent import Agent
+from perdure.graph.graph import Graph
 from perdure.graph.plan import Plan
 from perdure.graph.state import Change
 from perdure.records import Failure, Run
@@ -22,22 +23,27 @@ GONE = Ending(status="failed", error=Failure(code="not_found", message="The run 
 
 
 async def merge(services: Services, chore: Chore) -> Report:
-    scope, database = chore.place.scope, services.database
-    head, results = await database.run(steps.head_and_results, scope, chore.round or "")
-    if head is None:
-        return Report(ending=Ending(status="canceled"))
-    state = await services.state(scope, head)
-    if state.round != chore.round:
-        return Report(round=round_of(state))
     graph = services.registry[chore.place.graph]
+    round = await merge_round(services, graph, chore.place.scope, chore.round or "")
+    return Report(round=round) if round else Report(ending=Ending(status="canceled"))
+
+
+async def merge_round(services: Services, graph: Graph, scope: str, round: str) -> Round | None:
+    """The round that the scope stands at afterwards. None if it has been closed."""
+    head, results = await services.database.run(steps.head_and_results, scope, round)
+    if head is None:
+        return None
+    state = await services.state(scope, head)
+    if state.round != round:
+        return round_of(state)
     writes = {position: unpack(packed) for position, packed in results.items()}
     change, plan = await routing.close_round(
         graph, state.values, state.plan, writes, services.user_code.in_thread
     )
     row, after = checkpoints.extend(state, change, plan, written=sum(map(len, results.values())))
-    if not await database.run(scopes.advance, scope, row):
-        return await merge(services, chore)
-    return Report(round=round_of(services.states.keep(scope, after)))
+    if not await services.database.run(scopes.advance, scope, row):
+        return await merge_round(services, graph, scope, round)
+    return round_of(services.states.keep(scope, after))
 
 
 async def close(services: Services, chore: Chore) -> Report:

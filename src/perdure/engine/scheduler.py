@@ -3,7 +3,7 @@
 The rules:
 
 - A round's steps start in order, a bounded number at a time. When all have finished, the round is
-  merged and the next begins. A step alone in its round merges it itself.
+  merged and the next begins. The last step to finish usually merges it itself.
 - A step that asks a person, or starts a subgraph, ends its activity. It is started again when the
   answer or the subgraph's end arrives.
 - One chore runs at a time. No step starts while a chore runs or a note waits, so a pause or a

@@ -18,6 +18,7 @@ from perdure.store import checkpoints, runs
 from perdure.store.checkpoints import EMPTY, Loaded
 from perdure.store.database import Connection, Database
 from perdure.store.runs import RunFacts
+from perdure.values import pack
 
 if TYPE_CHECKING:
     from perdure.engine.step import Step
@@ -72,6 +73,14 @@ def round_of(state: Loaded) -> Round:
     )
 
 
+def _facts_cache() -> LRUCache[str, tuple[RunFacts, list[str]]]:
+    def weight(entry: tuple[RunFacts, list[str]]) -> int:
+        size = len(pack([entry[0].metadata, entry[0].message]))
+        return min(size + _ENTRY_BYTES, _CACHE_BYTES // 4)
+
+    return LRUCache(_CACHE_BYTES // 2, weight)
+
+
 @dataclass
 class Services:
     database: Database
@@ -87,7 +96,7 @@ class Services:
     draining: bool = False
     # Steps that keep meeting crashes take turns, so that only the guilty one meets more.
     quarantine: asyncio.Lock = field(default_factory=asyncio.Lock)
-    _facts: LRUCache[str, tuple[RunFacts, list[str]]] = field(default_factory=lambda: LRUCache(512))
+    _facts: LRUCache[str, tuple[RunFacts, list[str]]] = field(default_factory=_facts_cache)
 
     async def facts(self, run_id: str, scope: str) -> tuple[RunFacts, list[str]] | None:
         """The run's facts and the scope's path. None if the run has been deleted."""

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import secrets
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, Literal
 
 from perdure.engine import failures
+from perdure.engine.rounds import merge_round
 from perdure.engine.run_watch import trace_of
 from perdure.engine.runtime import StepRuntime
 from perdure.engine.services import Services, round_of
@@ -197,11 +198,19 @@ class Step:
         verdict = await self._database.insist(
             steps.commit,
             *(self.claim, self.scope, packed, batch, runtime.messages_read),
-            *(checkpoint, self._services.worker_id if chains else None),
+            *(
+                checkpoint,
+                self._services.worker_id if chains else None,
+                len(self._state.plan.tasks),
+            ),
         )
         if verdict == "lost":
             return await self._after_lost_commit(after if chains else None)
-        if verdict == "finished" or after is None:
+        if verdict == "last":  # merging here saves the workflow a chore, which reports any error
+            with suppress(Exception):
+                if merged := await merge_round(self._services, graph, self.scope, self.claim.round):
+                    return Outcome(round=merged)
+        if verdict in ("finished", "last") or after is None:
             return Outcome(kind="refused" if any(REFUSED in w for w in writes) else "finished")
         self._services.states.keep(self.scope, after)
         if verdict == "advanced":

@@ -51,7 +51,12 @@ class ProviderModel(LanguageModel):
             return self._given
         try:
             model = models.infer_model(self._given)
-        except Exception as error:  # an unknown name, a missing key or a missing package
+        except ImportError as error:
+            raise ModelError(
+                f"The model {self._given!r} needs its provider's package. Install perdure[openai] "
+                f"or perdure[anthropic], or follow Pydantic AI's advice: {error}"
+            ) from None
+        except Exception as error:  # an unknown name or a missing key
             raise ModelError(f"The model {self._given!r} cannot be used: {error}") from None
         if client := getattr(model, "client", None):
             client.max_retries = 0  # Perdure retries, where clients can see it

@@ -10,6 +10,8 @@ from perdure.store.database import Connection
 from perdure.store.events import NewEvent
 from perdure.values import JsonObject, pack, unpack
 
+_MAX_COUNTED_ROUND = 64  # counting a wider round's results at each commit would be quadratic
+
 # Why a step is let go. After `doubts` and `cut`, a `once` tool that had begun stays in doubt.
 Why = Literal["waits", "doubts", "failed", "cut"]
 
@@ -80,12 +82,13 @@ async def commit(
     messages_read: Sequence[int],
     checkpoint: NewCheckpoint | None,
     next_worker: int | None,
-) -> Literal["lost", "finished", "advanced", "continued"]:
+    round_size: int,
+) -> Literal["lost", "finished", "last", "advanced", "continued"]:
     outcome: Any = await connection.fetchval(
-        "SELECT perdure.commit_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
+        "SELECT perdure.commit_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
         *(step.run_id, scope_id, step.round, step.position, step.token, writes),
         *(batch.events, batch.input_tokens, batch.output_tokens, messages_read),
-        *(checkpoint, next_worker),
+        *(checkpoint, next_worker, round_size if round_size <= _MAX_COUNTED_ROUND else 0),
     )
     return outcome  # type: ignore[no-any-return]
 

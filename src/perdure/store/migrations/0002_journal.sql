@@ -114,11 +114,12 @@ END $$;
 
 -- Commits a step's result, its events and, if it is alone in its round, the next checkpoint.
 -- With p_next_worker it also claims the next round's step, for a chain of inline nodes.
--- Returns lost, finished, advanced or continued.
+-- With p_round_size it says whether this step was the last of its round to finish.
+-- Returns lost, finished, last, advanced or continued.
 CREATE FUNCTION perdure.commit_step(
     p_run text, p_scope text, p_round text, p_position int, p_claim text, p_writes bytea,
     p_events perdure.new_event[], p_input bigint, p_output bigint, p_messages bigint[],
-    p_checkpoint perdure.new_checkpoint, p_next_worker bigint
+    p_checkpoint perdure.new_checkpoint, p_next_worker bigint, p_round_size int
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     v_ended boolean;
@@ -139,7 +140,11 @@ BEGIN
     IF cardinality(p_messages) > 0 THEN
         DELETE FROM perdure.messages WHERE id = ANY (p_messages);
     END IF;
-    IF p_checkpoint.id IS NULL OR NOT perdure.advance_scope(p_scope, p_checkpoint) THEN
+    IF p_round_size > 1 AND p_round_size = (
+        SELECT count(writes) FROM perdure.steps WHERE round = p_round
+    ) THEN
+        RETURN 'last';
+    ELSIF p_checkpoint.id IS NULL OR NOT perdure.advance_scope(p_scope, p_checkpoint) THEN
         RETURN 'finished';
     ELSIF p_next_worker IS NULL OR v_hold THEN
         RETURN 'advanced';

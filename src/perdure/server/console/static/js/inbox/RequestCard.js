@@ -110,8 +110,6 @@ function mayAnswer(me, { users, roles }) {
 function Byline({ request, withSource }) {
   const kind = KINDS[request.kind];
   const isOpen = request.status === "open";
-  // With auth off nobody has a name, so a request for named users alone needs one of theirs.
-  const standsInFor = me.auth || request.roles.length ? undefined : request.users[0];
   const addressed = audience(request);
   return html`<header class="byline">
     <span class="status ${isOpen ? "tone-waiting" : ""}">
