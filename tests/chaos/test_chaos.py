@@ -24,6 +24,16 @@ CREATE FUNCTION perdure.claim_step(
     UPDATE perdure.steps SET writes = NULL WHERE round = $4 AND position = $5;
     SELECT * FROM perdure.sound_claim_step($1, $2, $3, $4, $5, $6, $7, $8, $9);
 $$;
+
+-- No step merges its round, so the round is still open when its steps are claimed again.
+ALTER FUNCTION perdure.commit_step RENAME TO sound_commit_step;
+
+CREATE FUNCTION perdure.commit_step(
+    text, text, text, int, text, bytea, perdure.new_event[], bigint, bigint, bigint[],
+    perdure.new_checkpoint, bigint, int
+) RETURNS text LANGUAGE sql AS $$
+    SELECT perdure.sound_commit_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 0);
+$$;
 """
 
 

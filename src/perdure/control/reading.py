@@ -23,7 +23,6 @@ from perdure.records import (
     Status,
     Thread,
 )
-from perdure.settings import Settings
 from perdure.store import catalog, checkpoints, requests, runs, scopes, threads
 from perdure.store.database import Connection, outlasting_outages
 from perdure.store.listener import Listener, wait_for_news
@@ -36,7 +35,6 @@ class Reader:
         self._database = backend.database
         self._listener = Listener(backend.database)
         self._feed = Feed(backend.database, self._listener)
-        self._settings = Settings.load()
 
     def acting_as(self, caller: Caller) -> Self:
         """Shares this one's connections."""

@@ -9,6 +9,7 @@ from perdure.control.reading import Reader
 from perdure.errors import Conflict, InvalidInput, PerdureError
 from perdure.json_schema import check_schema
 from perdure.records import GraphInfo, NewRun, Origin, Run, RunFilter
+from perdure.settings import Settings
 from perdure.store import lifecycle, runs, scopes
 from perdure.store.runs import Submission
 from perdure.telemetry.traces import current_trace_parent
@@ -86,7 +87,7 @@ class Starter(Reader):
         return await self._submit(replace(await self._successor(run, None, edit), origin=origin))
 
     def _submission(self, graph: GraphInfo, new: NewRun, given: Any) -> Submission:
-        run_id, settings = new_id(), self._settings
+        run_id, settings = new_id(), Settings.load()
         chosen = "task_queue" in settings.model_fields_set
         return Submission(
             id=run_id,
