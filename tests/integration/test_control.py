@@ -289,3 +289,24 @@ async def test_a_subgraph_does_not_hand_back_what_an_edit_replaced(serve, client
     await client.resume(run, state={"log": ["edited"]})
     await client.approve(run.requests[0])
     assert (await client.result(run)).output["log"] == ["edited", "b"]
+
+
+@pytest.mark.parametrize("stop", ["cancel", "drain"])
+async def test_a_chain_of_inline_nodes_stops_between_them(serve, client, ledger, stop):
+    graph = chain(**{name: {"action": gated(ledger, name), "inline": True} for name in "ab"})
+    worker = await serve(graph, grace=30)
+    run = await client.start(graph)
+    await ledger.wait_for("a")
+    if stop == "cancel":
+        await client.cancel(run)
+    else:
+        worker.drain()
+    ledger.open("a")
+    if stop == "cancel":
+        assert (await client.result(run)).status == "canceled"
+        assert ledger.names() == ["a"]
+    else:
+        await eventually(lambda: events_so_far(client, run, "node_finished"))
+        await serve(graph)
+        ledger.open("b")
+        assert (await client.result(run)).output["log"] == ledger.names() == ["a", "b"]

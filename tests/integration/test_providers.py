@@ -200,3 +200,10 @@ async def test_a_model_instance_that_cannot_stream_works(serve, client):
     model = FunctionModel(lambda messages, info: ModelResponse([TextPart("Hello.")]))
     run = await ask(serve, client, model)
     assert shown_text(await events_so_far(client, run)) == run.output["answer"] == "Hello."
+
+
+async def test_a_token_limit_ends_a_runaway(serve, client, scripted):
+    model, requests = scripted(*[chat(calls=[("add", '{"a": 1}')])] * 3)
+    run = await ask(serve, client, model, tools=[add], max_tokens=20)
+    assert (run.status, run.error.code, len(requests)) == ("failed", "limit_exceeded", 2)
+    assert "20 tokens" in run.error.message

@@ -29,7 +29,7 @@ def on_stop_signal(handler: Callable[[], None]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, handler)
 
 
-@click.command(context_settings={"auto_envvar_prefix": "PERDURE", "show_default": True})
+@click.command(context_settings={"show_default": True})
 @click.argument("modules", nargs=-1, metavar="[MODULE]...")
 @grace_option
 @click.option("--concurrency", type=click.IntRange(1), default=100, help="Steps at once.")
