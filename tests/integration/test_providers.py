@@ -207,3 +207,12 @@ async def test_a_token_limit_ends_a_runaway(serve, client, scripted):
     run = await ask(serve, client, model, tools=[add], max_tokens=20)
     assert (run.status, run.error.code, len(requests)) == ("failed", "limit_exceeded", 2)
     assert "20 tokens" in run.error.message
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [(chat("Well", finish="content_filter"), "filtered"), (chat(finish="length"), "max_tokens")],
+)
+async def test_a_filtered_or_unbegun_reply_is_no_answer(serve, client, scripted, reply, words):
+    model, _ = scripted(reply)
+    assert words in (await ask(serve, client, model)).error.message

@@ -18,7 +18,7 @@ class Reply:
     cut: str | None = None
 
 
-def chat(*texts, calls=(), cut=None):
+def chat(*texts, calls=(), cut=None, finish="stop"):
     """In the format of OpenAI's chat completions."""
 
     def chunk(delta, finish=None):
@@ -39,7 +39,7 @@ def chat(*texts, calls=(), cut=None):
     if not cut:
         usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
         events += [
-            chunk({}, "tool_calls" if calls else "stop"),
+            chunk({}, "tool_calls" if calls else finish),
             chunk({}) | {"choices": [], "usage": usage},
         ]
     return Reply(events, cut=cut)

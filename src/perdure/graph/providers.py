@@ -78,6 +78,13 @@ class ProviderModel(LanguageModel):
             response = await self._request(prompt, show)
         except exceptions.AgentRunError as error:
             raise _translate(self.name, error) from error
+        if response.finish_reason == "content_filter":
+            raise ModelError(f"The provider of {self.name} filtered the reply. Reword the prompt.")
+        if response.finish_reason == "length" and not (texts or response.tool_calls):
+            raise ModelError(
+                f"The model {self.name} used up its output tokens before it replied. "
+                "Raise max_tokens in its settings."
+            )
         usage = response.usage
         return _from_response(response, "".join(texts)), Usage(
             input_tokens=usage.input_tokens, output_tokens=usage.output_tokens
