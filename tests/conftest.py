@@ -1,6 +1,7 @@
 """One real Temporal and one real PostgreSQL for the whole run. Each test has its own task queue."""
 
 import os
+import signal
 from contextlib import AsyncExitStack
 
 import pytest
@@ -20,6 +21,8 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith(("PERDURE_", "TEMPORAL_", "OTEL_"))]:
     del os.environ[name]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # it doubles the start-up of each process
+# A shell's background job ignores SIGINT, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

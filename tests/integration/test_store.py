@@ -94,3 +94,13 @@ async def test_code_refuses_a_schema_that_it_cannot_use(empty_database):
         for check in (migrate, require_schema):
             with pytest.raises(SetupError, match="Upgrade Perdure"):
                 await check(connection)
+
+
+async def test_a_query_canceled_after_its_prepare_spoils_no_later_one(backend, endpoints):
+    with closing(await Database.open(endpoints.database_url, connections=1)) as database:
+        with pytest.raises(asyncio.CancelledError):
+            async with database.connection() as connection:
+                await connection.prepare("SELECT id FROM perdure.runs WHERE id = $1")
+                raise asyncio.CancelledError
+        async with database.snapshot() as connection:
+            assert await connection.fetchval("SELECT 1") == 1

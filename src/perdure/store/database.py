@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 import asyncpg
 
-from perdure.errors import SetupError, Unavailable
+from perdure.errors import PerdureError, SetupError, Unavailable
 
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[Any] | asyncpg.pool.PoolConnectionProxy[Any]
@@ -99,7 +99,16 @@ class Database:
     async def connection(self) -> AsyncIterator[Connection]:
         with _outages_as_unavailable():
             async with self._pool.acquire() as connection:
-                yield connection
+                try:
+                    yield connection
+                except PerdureError:
+                    raise
+                except BaseException:
+                    # Stopped between preparing a query and running it, the session is left in a
+                    # transaction that asyncpg cannot see.
+                    with suppress(asyncpg.InterfaceError):  # it is closed already
+                        connection.terminate()
+                    raise
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
