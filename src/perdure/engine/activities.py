@@ -46,7 +46,7 @@ def activities(services: Services) -> list[Callable[..., Any]]:
 
 
 async def _step(services: Services, call: StepCall) -> JsonObject:
-    step = Step(services, call)
+    step = Step(services, call, activity.info().attempt)
     try:
         return (await _with_heartbeats(step.run(), step.interrupt)).to_json()
     except asyncio.CancelledError:

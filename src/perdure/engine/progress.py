@@ -43,6 +43,7 @@ class Progress(Wire):
 
     mode: Mode = "run"
     turn: int = 0  # counts changes of mode
+    news: int = 0  # counts what may have changed a run between two steps: records and modes
     steered_at: int = -1  # the turn of the parent, as last heard
     quiet_at: int | None = None  # the turn at which it last reported coming to rest
     chore_held: bool = False
@@ -75,7 +76,6 @@ class CancelStep:
 @dataclass(frozen=True)
 class StartChild:
     child: Child
-    name: str
 
 
 @dataclass(frozen=True)

@@ -198,8 +198,7 @@ class _Clerk:
         await self._emit("state_edited", {"fields": list(edit), "by": by})
 
     async def _emit(self, type: EventType, data: JsonObject) -> None:
-        if not self._run.ended:  # a run's last event is its final status
-            await events.append(self._connection, self._run.id, events.event(type, data))
+        await events.append(self._connection, self._run.id, events.event(type, data))
 
 
 def _open(note: Note) -> tuple[str, Any, PerdureError | None]:

@@ -88,7 +88,7 @@ class Scheduler:
         elif outcome.kind == "subgraph" and outcome.child and not p.ending:
             slot.state, slot.child = "starting", outcome.child.workflow_id
             slot.steered_at = p.turn if p.mode == "run" else -1
-            self._outbox.append(StartChild(outcome.child, self._step(position)[0]))
+            self._outbox.append(StartChild(outcome.child))
         elif outcome.kind in ("advanced", "finished", "refused"):
             del p.slots[position]
             p.moved_to = outcome.round if outcome.kind == "advanced" else p.moved_to
@@ -272,6 +272,7 @@ class Scheduler:
             MAX_CHILDREN - self._count("starting", "subgraph", "running", "ready"),
             len(p.round.steps) - p.cursor,
         )
+        started_before = p.cursor
         for _ in range(fresh):
             p.slots[p.cursor] = Slot()
             ready.append(p.cursor)
@@ -287,6 +288,8 @@ class Scheduler:
                 graph=p.place.graph if p.root else None,
                 child_error=slot.child_error,
                 cuts=slot.cuts,
+                again=position < started_before,
+                news=p.news,
             )
             yield RunStep(call, *self._step(position))
 
@@ -324,7 +327,7 @@ class Scheduler:
         p = self.progress
         if p.ending:
             return
-        p.mode, p.turn = mode, p.turn + 1
+        p.mode, p.turn, p.news = mode, p.turn + 1, p.news + 1
         if mode == "run" and not p.rewinding:
             p.chore_held = False
             for slot in p.slots.values():
@@ -339,7 +342,7 @@ class Scheduler:
 
     def _apply(self, recorded: Recorded) -> None:
         p = self.progress
-        p.status, p.next_expiry = recorded.status, recorded.next_expiry
+        p.status, p.next_expiry, p.news = recorded.status, recorded.next_expiry, p.news + 1
         if recorded.paused and p.mode == "run":
             self._switch("pause")
         elif recorded.resumed and not recorded.paused:

@@ -6,11 +6,14 @@ import asyncio
 import secrets
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
 from perdure.engine.launch import Workflows
+from perdure.engine.reservations import Reservations
 from perdure.engine.user_code import UserCode
 from perdure.engine.wire import Round
 from perdure.graph.registry import Registry
@@ -21,6 +24,7 @@ from perdure.store.runs import RunFacts
 from perdure.values import pack
 
 if TYPE_CHECKING:
+    from perdure.engine.commits import RoundWriter
     from perdure.engine.step import Step
 
 _CACHE_BYTES = 96 * 1024 * 1024
@@ -92,11 +96,19 @@ class Services:
     worker_id: int = field(default_factory=lambda: secrets.randbits(62))
     user_code: UserCode = field(default_factory=UserCode)
     states: States = field(default_factory=States)
-    running: dict[str, Step] = field(default_factory=dict)  # by claim token
+    running: set[Step] = field(default_factory=set)
+    # By the id of the checkpoint that their steps run from.
+    writers: WeakValueDictionary[str | None, RoundWriter] = field(
+        default_factory=WeakValueDictionary
+    )
     draining: bool = False
     # Steps that keep meeting crashes take turns, so that only the guilty one meets more.
     quarantine: asyncio.Lock = field(default_factory=asyncio.Lock)
     _facts: LRUCache[str, tuple[RunFacts, list[str]]] = field(default_factory=_facts_cache)
+
+    @cached_property
+    def reservations(self) -> Reservations:
+        return Reservations(self.database, self.worker_id)
 
     async def facts(self, run_id: str, scope: str) -> tuple[RunFacts, list[str]] | None:
         """The run's facts and the scope's path. None if the run has been deleted."""

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any, Literal
 
 from perdure.engine import failures
+from perdure.engine.commits import Finished, RoundWriter
 from perdure.engine.rounds import merge_round
 from perdure.engine.run_watch import trace_of
 from perdure.engine.runtime import StepRuntime
@@ -14,14 +15,12 @@ from perdure.engine.services import Services, round_of
 from perdure.engine.step_watch import watched
 from perdure.engine.wire import Outcome, StepCall
 from perdure.errors import CodeMismatch, GraphError, LimitExceeded, PerdureError
-from perdure.graph import routing
 from perdure.graph.graph import Graph
 from perdure.graph.nodes import Node, Writes
 from perdure.graph.runtime import StepError
 from perdure.graph.state import REFUSED
-from perdure.records import EventType, Failure
-from perdure.store import checkpoints, steps
-from perdure.store.checkpoints import Loaded, NewCheckpoint
+from perdure.records import Failure
+from perdure.store import steps
 from perdure.store.runs import RunFacts
 from perdure.telemetry.content import hide_error_message
 from perdure.telemetry.traces import current_run
@@ -40,9 +39,10 @@ _FAILED = "failed:"  # with a run's id, the memo of a step's last failure
 class Step:
     """One activity. That is one step, or a chain of them if their nodes are inline."""
 
-    def __init__(self, services: Services, call: StepCall) -> None:
+    def __init__(self, services: Services, call: StepCall, attempt: int) -> None:
         self.scope = call.scope or call.run
         self.claim = steps.Claim(call.run, call.round, call.position, secrets.token_hex(8))
+        self._is_first = attempt == 1 and not call.again
         self._services = services
         self._database = services.database
         self._call = call
@@ -65,11 +65,10 @@ class Step:
             return Outcome(kind="stopped")
         current_run.set(trace_of(found[0]))
         async with AsyncExitStack() as stack:
-            self._services.running[self.claim.token] = self
-            stack.callback(self._services.running.pop, self.claim.token)
+            self._services.running.add(self)
+            stack.callback(self._services.running.remove, self)
             try:
-                graph = self._services.registry[self._call.graph or found[0].graph]
-                outcome = await self._claim_and_run(graph, *found, stack)
+                outcome = await self._claim_and_run(*found, stack)
             except CodeMismatch as error:
                 outcome = Outcome(
                     kind="held", failure=await failures.hand_over(self._services, error)
@@ -79,7 +78,7 @@ class Step:
         return outcome
 
     async def _claim_and_run(
-        self, graph: Graph, run: RunFacts, path: list[str], stack: AsyncExitStack
+        self, run: RunFacts, path: list[str], stack: AsyncExitStack
     ) -> Outcome:
         while True:
             entry = await self._take(run, stack)
@@ -94,6 +93,7 @@ class Step:
                 if run.recovery == "manual" and entry.cuts > self._call.cuts:
                     await self._release("waits")
                     return self._held_for_a_person(entry)
+                graph = self._services.registry[self._call.graph or run.graph]
                 while (result := await self._attempt(graph, run, path, entry)) == "continued":
                     entry = steps.Entry("claimed", "")
             except Exception:
@@ -105,11 +105,16 @@ class Step:
     async def _take(self, run: RunFacts, stack: AsyncExitStack) -> steps.Entry:
         """Waits while a live worker has the step: Temporal alone cannot tell slow from dead."""
         services, max_crashes = self._services, _CRASHES_BEFORE_QUARANTINE
+        first, self._is_first = self._is_first, False
+        if first and (entry := services.reservations.use(self._call)):
+            self.claim = self.claim._replace(token=steps.RESERVED)
+            return entry
         while not self._interrupted:
             entry = await self._database.insist(
                 steps.claim,
                 *(self.claim, run.thread_id, self.scope),
                 *(services.worker_id, services.patience, max_crashes),
+                first=first,
             )
             if entry.verdict == "suspect" and entry.crashes < MAX_CRASHES:
                 if not services.quarantine.locked():
@@ -131,6 +136,9 @@ class Step:
         runtime = StepRuntime(
             self._services, self._call, run, path, graph, node, task, self.claim, entry
         )
+        writer = self._services.writers.setdefault(
+            self._state.id, RoundWriter(self._services, graph, self.scope, self._state)
+        )
         await runtime.recall()
         if failed := runtime.memos.get(_FAILED + run.id):  # and Temporal never heard of it
             raise failures.give_up(Failure(**failed))
@@ -147,7 +155,7 @@ class Step:
         if writes is None:
             writes = await self._recover(error, runtime, node, entry)
         runtime.announce(node.introduce(values, task))
-        return await self._commit(graph, node, runtime, writes)
+        return await self._commit(writer, node, runtime, writes)
 
     async def _wait(self, runtime: StepRuntime, outcome: Outcome) -> Outcome:
         doubts = False
@@ -188,64 +196,29 @@ class Step:
         raise failures.give_up(failure) from error
 
     async def _commit(
-        self, graph: Graph, node: Node, runtime: StepRuntime, writes: Writes
+        self, writer: RoundWriter, node: Node, runtime: StepRuntime, writes: Writes
     ) -> Outcome | Literal["continued", "lost"]:
-        packed = pack(writes)
-        checkpoint, after = await self._close_round(graph, writes, len(packed))
-        chains = after is not None and self._chains(graph, node, after)
-        finished: EventType = "tool_finished" if node.kind == "tool" else "node_finished"
-        batch = await runtime.outbox.close(last=finished)
-        verdict = await self._database.insist(
-            steps.commit,
-            *(self.claim, self.scope, packed, batch, runtime.messages_read),
-            *(
-                checkpoint,
-                self._services.worker_id if chains else None,
-                len(self._state.plan.tasks),
-            ),
+        batch = await runtime.outbox.close(
+            "tool_finished" if node.kind == "tool" else "node_finished"
         )
-        if verdict == "lost":
-            return await self._after_lost_commit(after if chains else None)
-        if verdict == "last":  # merging here saves the workflow a chore, which reports any error
+        result = steps.Result(self.claim, pack(writes), batch, runtime.messages_read)
+        stopping = self._interrupted or self._services.draining
+        step = Finished(node, writes, result, self._call.news, goes_on=not stopping)
+        await writer.commit(step)
+        if step.verdict == "lost":  # to another commit, or to ours if only its reply was lost
+            return "lost"
+        if step.after and step.chains:
+            self._state = step.after
+            self.claim = steps.Claim(self.claim.run_id, step.after.round, 0, steps.CHAINED)
+            return "continued"
+        if step.after:
+            return Outcome(round=round_of(step.after))
+        if step.verdict == "last":  # merging here saves the workflow a chore, which reports errors
             with suppress(Exception):
-                if merged := await merge_round(self._services, graph, self.scope, self.claim.round):
+                graph, round = runtime.graph, self.claim.round
+                if merged := await merge_round(self._services, graph, self.scope, round):
                     return Outcome(round=merged)
-        if verdict in ("finished", "last") or after is None:
-            return Outcome(kind="refused" if any(REFUSED in w for w in writes) else "finished")
-        self._services.states.keep(self.scope, after)
-        if verdict == "advanced":
-            return Outcome(round=round_of(after))
-        self._state, self.claim = after, self.claim._replace(round=after.round, position=0)
-        return "continued"
-
-    async def _after_lost_commit(self, chained: Loaded | None) -> Literal["lost"]:
-        """Another commit won, or ours did and its reply was lost. The journal will say which."""
-        if chained:
-            next_claim = self.claim._replace(round=chained.round, position=0)
-            await self._database.insist(steps.release, next_claim, "waits")
-        return "lost"
-
-    async def _close_round(
-        self, graph: Graph, writes: Writes, size: int
-    ) -> tuple[NewCheckpoint | None, Loaded | None]:
-        """A step alone in its round merges it too, which saves the workflow a chore."""
-        state = self._state
-        if len(state.plan.tasks) > 1:
-            return None, None
-        try:
-            change, plan = await routing.close_round(
-                graph, state.values, state.plan, {0: writes}, self._services.user_code.in_thread
-            )
-        except Exception:
-            return None, None  # the result is kept all the same, and the merge chore reports this
-        return checkpoints.extend(state, change, plan, written=size)
-
-    def _chains(self, graph: Graph, node: Node, after: Loaded) -> bool:
-        tasks = after.plan.tasks
-        if not node.inline or len(tasks) != 1 or self._interrupted or self._services.draining:
-            return False
-        following = graph.nodes[tasks[0].node]
-        return following.inline and following.task_queue == node.task_queue
+        return Outcome(kind="refused" if any(REFUSED in w for w in writes) else "finished")
 
     async def _release(self, why: steps.Why, runtime: StepRuntime | None = None) -> None:
         if runtime:

@@ -47,6 +47,8 @@ class StepCall(Wire):
     graph: str | None = None
     child_error: Failure | None = None
     cuts: int = 0  # how many cuts a person has resumed from, under manual recovery
+    again: bool = False  # this step has had an activity before
+    news: int = 0  # see Progress
 
 
 class Child(Wire):

@@ -14,6 +14,7 @@ from perdure.engine.activities import HEARTBEAT_SECONDS, activities
 from perdure.engine.backend import Backend, open_backend
 from perdure.engine.cleanups import run_cleanups
 from perdure.engine.janitor import Janitor
+from perdure.engine.reservations import MAX_RESERVED
 from perdure.engine.run_watch import telemetry
 from perdure.engine.services import Services
 from perdure.engine.webhooks import Courier
@@ -38,7 +39,6 @@ _PULSE_SECONDS = 1
 _LAST_WORDS_SECONDS = 5  # after the grace period, to save progress and let go
 _STICKY_TIMEOUT = timedelta(seconds=1.5)
 _CACHED_WORKFLOWS = 500
-_EAGER_STEPS = 16
 
 
 class Worker:
@@ -77,7 +77,7 @@ class Worker:
 
     def interrupt(self) -> None:
         """Ends the grace period now."""
-        for step in list(self._services.running.values()) if self._services else ():
+        for step in list(self._services.running) if self._services else ():
             step.interrupt()
 
     @asynccontextmanager
@@ -105,6 +105,7 @@ class Worker:
             chores = [outlasting_outages(lambda: self._pulse(services, alive))]
             chores.append(Courier(backend.database).run())
             chores.append(run_cleanups(services))
+            chores.append(services.reservations.expire())
             if self._home_queue:
                 chores.append(Janitor(backend.database, backend.workflows, self._home_queue).run())
             for chore in chores:
@@ -112,6 +113,7 @@ class Worker:
             await alive.wait()
             await self._serve(services)
             with suppress(Unavailable):
+                await services.reservations.give_back()
                 await backend.database.run(workers.leave, services.worker_id)
 
     @property
@@ -178,7 +180,7 @@ class Worker:
             workflow_runner=UnsandboxedWorkflowRunner(),  # no user code runs in the workflow
             max_concurrent_activities=self._concurrency,
             max_cached_workflows=_CACHED_WORKFLOWS,
-            max_eager_activity_reservations_per_workflow_task=_EAGER_STEPS,
+            max_eager_activity_reservations_per_workflow_task=MAX_RESERVED,
             workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(10),
             sticky_queue_schedule_to_start_timeout=_STICKY_TIMEOUT,
             max_heartbeat_throttle_interval=heartbeat,
@@ -195,9 +197,10 @@ class Worker:
                     connection, services.worker_id, self.task_queues, services.build, self._resident
                 )
                 alive.set()
-                if claims := [(s.claim, s.scope) for s in services.running.values() if s.has_claim]:
-                    for token in await workers.unwanted(connection, claims):
-                        if step := services.running.get(token):
+                if claims := [(s.claim, s.scope) for s in services.running if s.has_claim]:
+                    unwanted = await workers.unwanted(connection, claims)
+                    for step in services.running:
+                        if step.claim in unwanted:
                             step.interrupt()
                 await asyncio.sleep(_PULSE_SECONDS)
 

@@ -55,22 +55,21 @@ def extend(
     *,
     written: int | None = None,
     round: str | None = None,
-    standalone: bool = False,
 ) -> tuple[NewCheckpoint, Loaded]:
     """The checkpoint after `parent`.
 
     `written` is the size of the step results, if it merges the parent's round. `round` keeps an
-    existing round going. A `standalone` checkpoint can be read without its ancestors.
+    existing round going.
     """
     checkpoint_id = new_id()
     packed = pack(change.operations)
     added = len(packed) + (written or 0)
     size, cost, snapshot = parent.size + added, parent.replay_cost + added + _ROW_COST, None
     # `size` counts overwritten values too, so measure it afresh now and then.
-    if standalone or cost.bit_length() > max(parent.replay_cost, _SNAPSHOT_SLACK).bit_length():
+    if cost.bit_length() > max(parent.replay_cost, _SNAPSHOT_SLACK).bit_length():
         whole = pack(change.values)
         size = len(whole)
-        if standalone or cost > _SNAPSHOT_RATIO * size + _SNAPSHOT_SLACK:
+        if cost > _SNAPSHOT_RATIO * size + _SNAPSHOT_SLACK:
             snapshot, cost = whole, size
     row = NewCheckpoint(
         checkpoint_id,

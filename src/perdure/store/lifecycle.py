@@ -52,6 +52,8 @@ async def end(
     """Ends the run, and frees its thread, its requests and its unread messages."""
     await requests.withdraw(connection, run.id)
     await scopes.close_all(connection, run.id)
+    data = {"status": status} | ({"error": plain(error)} if error else {})
+    await events.append(connection, run.id, events.event("status", data))
     await connection.execute(
         """
         WITH unread AS (
@@ -64,8 +66,6 @@ async def end(
         """,
         *(run.id, status, error and pack(plain(error)), output_fields, run.thread_id),
     )
-    data = {"status": status} | ({"error": plain(error)} if error else {})
-    await events.append(connection, run.id, events.event("status", data))
     run.status, run.error = status, error
 
 

@@ -5,12 +5,21 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple
 
+import asyncpg
+
 from perdure.store.checkpoints import NewCheckpoint
 from perdure.store.database import Connection
 from perdure.store.events import NewEvent
 from perdure.values import JsonObject, pack, unpack
 
 _MAX_COUNTED_ROUND = 64  # counting a wider round's results at each commit would be quadratic
+_LOST = "PD001"
+
+# The tokens of claims that a commit makes for the next round. No step is claimed that way twice.
+RESERVED = "reserved"  # in case Temporal sends the step to the same worker
+CHAINED = "chained"  # for an inline node, which runs at once
+
+Committed = Literal["lost", "finished", "last", "advanced", "claimed"]
 
 # Why a step is let go. After `doubts` and `cut`, a `once` tool that had begun stays in doubt.
 Why = Literal["waits", "doubts", "failed", "cut"]
@@ -54,6 +63,21 @@ class Batch:
     output_tokens: int = 0
 
 
+class Result(NamedTuple):
+    claim: Claim
+    writes: bytes
+    batch: Batch
+    messages_read: Sequence[int]
+
+
+class ClaimAhead(NamedTuple):
+    """The first steps of the next round, which a commit that ends its own round claims too."""
+
+    worker: int
+    token: str
+    steps: int
+
+
 async def claim(
     connection: Connection,
     step: Claim,
@@ -62,45 +86,69 @@ async def claim(
     worker: int,
     patience: timedelta,
     max_crashes: int,
+    first: bool,
 ) -> Entry:
     row: Any = await connection.fetchrow(
         """SELECT verdict, head, has_messages, (step).starts, (step).failures, (step).cuts,
             (step).crashes, (step).in_doubt
-        FROM perdure.claim_step($1, $2, $3, $4, $5, $6, $7, $8, $9)""",
+        FROM perdure.claim_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)""",
         *(step.run_id, thread_id, scope_id, step.round, step.position),
-        *(worker, step.token, patience, max_crashes),
+        *(worker, step.token, patience, max_crashes, first),
     )
     return Entry(*row)
 
 
 async def commit(
     connection: Connection,
-    step: Claim,
     scope_id: str,
-    writes: bytes,
-    batch: Batch,
-    messages_read: Sequence[int],
-    checkpoint: NewCheckpoint | None,
-    next_worker: int | None,
+    results: Sequence[Result],
     round_size: int,
-) -> Literal["lost", "finished", "last", "advanced", "continued"]:
-    outcome: Any = await connection.fetchval(
-        "SELECT perdure.commit_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
-        *(step.run_id, scope_id, step.round, step.position, step.token, writes),
-        *(batch.events, batch.input_tokens, batch.output_tokens, messages_read),
-        *(checkpoint, next_worker, round_size if round_size <= _MAX_COUNTED_ROUND else 0),
+    checkpoint: NewCheckpoint | None,
+    ahead: ClaimAhead,
+) -> Committed:
+    """Results of one round. If any step has been committed or taken over, all are `lost`."""
+    run_id, round, _, _ = results[0].claim
+    try:
+        verdict: Committed = await connection.fetchval(
+            """SELECT perdure.commit_steps(
+                $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)""",
+            *(run_id, scope_id, round),
+            [each.claim.position for each in results],
+            [each.claim.token for each in results],
+            [each.writes for each in results],
+            [event for each in results for event in each.batch.events],
+            sum(each.batch.input_tokens for each in results),
+            sum(each.batch.output_tokens for each in results),
+            [message for each in results for message in each.messages_read],
+            0 if checkpoint or round_size > _MAX_COUNTED_ROUND else round_size,
+            *(checkpoint, *ahead),
+        )
+    except asyncpg.PostgresError as error:
+        if getattr(error, "sqlstate", None) != _LOST:
+            raise
+        return "lost"
+    return verdict
+
+
+async def give_back(
+    connection: Connection, worker: int, token: str, unused: Sequence[tuple[str, int]]
+) -> None:
+    """Forgets the steps (round, position) that were claimed ahead and then not started."""
+    await connection.executemany(
+        """DELETE FROM perdure.steps
+        WHERE round = $1 AND position = $2 AND worker = $3 AND claim = $4""",
+        [(*step, worker, token) for step in unused],
     )
-    return outcome  # type: ignore[no-any-return]
 
 
 async def flush(connection: Connection, step: Claim, batch: Batch) -> None:
     """Dropped if it is a resend, or if another worker has taken the step over."""
     await connection.execute(
         """
-        WITH run AS (SELECT ended_at FROM perdure.runs WHERE id = $1 FOR NO KEY UPDATE),
+        WITH run AS (SELECT FROM perdure.runs WHERE id = $1 FOR NO KEY UPDATE),
         mine AS (
             UPDATE perdure.steps SET batch = $5 FROM run
-            WHERE round = $2 AND position = $3 AND claim = $4 AND batch < $5 RETURNING ended_at
+            WHERE round = $2 AND position = $3 AND claim = $4 AND batch < $5 RETURNING true
         ),
         remembered AS (
             INSERT INTO perdure.memos
@@ -108,7 +156,7 @@ async def flush(connection: Connection, step: Claim, batch: Batch) -> None:
             ON CONFLICT (step, name) DO UPDATE SET value = excluded.value
         )
         SELECT perdure.append_events($1, $9, $10, $11) FROM mine
-        WHERE ended_at IS NULL AND cardinality($9::perdure.new_event[]) > 0
+        WHERE cardinality($9::perdure.new_event[]) > 0
         """,
         *(*step, batch.number, step.key),
         *(list(batch.memos), [pack(value) for value in batch.memos.values()]),
@@ -171,8 +219,13 @@ async def head_and_results(
 
 
 async def any_started(connection: Connection, round: str) -> bool:
+    """While no step runs, a reservation that is still held is one that was never used."""
     return bool(
-        await connection.fetchval("SELECT true FROM perdure.steps WHERE round = $1 LIMIT 1", round)
+        await connection.fetchval(
+            """SELECT true FROM perdure.steps
+            WHERE round = $1 AND (claim <> $2 OR worker IS NULL) LIMIT 1""",
+            *(round, RESERVED),
+        )
     )
 
 

@@ -19,13 +19,13 @@ async def report(
     )
 
 
-async def unwanted(connection: Connection, claims: list[tuple[Claim, str]]) -> set[str]:
-    """The tokens of those (claim, scope) pairs whose scope has closed, or whose step has moved."""
+async def unwanted(connection: Connection, claims: list[tuple[Claim, str]]) -> set[Claim]:
+    """Those of these claims, each given with its scope, whose scope has closed or step moved."""
     rows = await connection.fetch(
         """
-        SELECT token
+        SELECT n
         FROM unnest($1::text[], $2::int[], $3::text[], $4::text[])
-            AS c (round, position, token, scope)
+            WITH ORDINALITY AS c (round, position, token, scope, n)
         LEFT JOIN perdure.steps s USING (round, position)
         WHERE s.claim <> token AND (s.worker IS NOT NULL OR s.writes IS NOT NULL)
             OR NOT EXISTS (SELECT FROM perdure.scopes WHERE id = c.scope AND open)
@@ -35,7 +35,7 @@ async def unwanted(connection: Connection, claims: list[tuple[Claim, str]]) -> s
         [claim.token for claim, _ in claims],
         [scope for _, scope in claims],
     )
-    return {row[0] for row in rows}
+    return {claims[row[0] - 1][0] for row in rows}
 
 
 async def other_build_serves(connection: Connection, task_queue: str, build: str) -> bool:

@@ -1,4 +1,4 @@
--- A step costs two round trips: claim_step and commit_step.
+-- A step costs one round trip, commit_steps, and claim_step too unless it was reserved.
 -- Whatever changes a run locks its row in perdure.runs first, so there are no deadlocks.
 
 CREATE TYPE perdure.new_event AS (type text, at timestamptz, step text, body bytea);
@@ -8,17 +8,20 @@ CREATE TYPE perdure.new_checkpoint AS (
 );
 
 -- The run's row lock numbers the events, so they commit in order and without gaps.
+-- Returns the run's `hold`. A run that has ended takes no events, and gives NULL.
 CREATE FUNCTION perdure.append_events(
     p_run text, p_events perdure.new_event[], p_input bigint, p_output bigint
-) RETURNS void LANGUAGE plpgsql AS $$
+) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     v_before bigint;
+    v_hold boolean;
     v_followed boolean;
 BEGIN
     UPDATE perdure.runs
     SET last_event = last_event + cardinality(p_events), updated_at = now(),
         input_tokens = input_tokens + p_input, output_tokens = output_tokens + p_output
-    WHERE id = p_run RETURNING last_event - cardinality(p_events), followed INTO v_before, v_followed;
+    WHERE id = p_run AND ended_at IS NULL
+    RETURNING last_event - cardinality(p_events), followed, hold INTO v_before, v_followed, v_hold;
     IF FOUND THEN
         INSERT INTO perdure.events
         SELECT p_run, v_before + e.n, e.type, e.at, e.step, e.body
@@ -27,6 +30,7 @@ BEGIN
     IF v_followed THEN  -- commits that notify take turns across the whole database
         PERFORM pg_notify('perdure_events', p_run);
     END IF;
+    RETURN v_hold;
 END $$;
 
 -- Moves a scope to a new checkpoint, unless another got there first.
@@ -58,9 +62,10 @@ RETURNS boolean LANGUAGE sql AS $$
     )
 $$;
 
+-- With p_first, Temporal has never handed this step out before, so no reservation of it is in use.
 CREATE FUNCTION perdure.claim_step(
     p_run text, p_thread text, p_scope text, p_round text, p_position int,
-    p_worker bigint, p_claim text, p_patience interval, p_max_crashes int,
+    p_worker bigint, p_claim text, p_patience interval, p_max_crashes int, p_first boolean,
     OUT verdict text, OUT head text, OUT has_messages boolean, OUT step perdure.steps
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -87,7 +92,11 @@ BEGIN
         step.writes := NULL;
         RETURN;
     END IF;
-    IF step.worker IS NOT NULL THEN
+    IF p_first AND step.claim = 'reserved' AND step.run_id = p_run
+        AND step.worker IS NOT NULL AND step.batch = 0 AND step.in_doubt IS NULL
+    THEN
+        step.starts := 0;
+    ELSIF step.worker IS NOT NULL THEN
         IF step.claim = p_claim THEN  -- our own claim, whose reply was lost
             RETURN;
         ELSIF perdure.worker_is_alive(step.worker, p_patience) THEN
@@ -107,49 +116,57 @@ BEGIN
         RETURN;
     END IF;
     UPDATE perdure.steps
-    SET run_id = p_run, worker = p_worker, claim = p_claim, batch = 0, starts = starts + 1,
+    SET run_id = p_run, worker = p_worker, claim = p_claim, batch = 0, starts = step.starts + 1,
         failures = step.failures, cuts = step.cuts, crashes = step.crashes
     WHERE round = p_round AND position = p_position RETURNING * INTO step;
 END $$;
 
--- Commits a step's result, its events and, if it is alone in its round, the next checkpoint.
--- With p_next_worker it also claims the next round's step, for a chain of inline nodes.
--- With p_round_size it says whether this step was the last of its round to finish.
--- Returns lost, finished, last, advanced or continued.
-CREATE FUNCTION perdure.commit_step(
-    p_run text, p_scope text, p_round text, p_position int, p_claim text, p_writes bytea,
+-- Commits the results and events of some steps of one round: all of them, or with PD001 none.
+-- If they end the round, p_checkpoint is the next one, and p_next_worker claims the first
+-- p_next_steps steps after it. Else p_round_size asks whether the round has ended all the same.
+-- Returns finished, last, advanced or claimed.
+CREATE FUNCTION perdure.commit_steps(
+    p_run text, p_scope text, p_round text, p_positions int[], p_claims text[], p_writes bytea[],
     p_events perdure.new_event[], p_input bigint, p_output bigint, p_messages bigint[],
-    p_checkpoint perdure.new_checkpoint, p_next_worker bigint, p_round_size int
+    p_round_size int, p_checkpoint perdure.new_checkpoint,
+    p_next_worker bigint, p_next_claim text, p_next_steps int
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
-    v_ended boolean;
-    v_hold boolean;
+    v_hold boolean := perdure.append_events(p_run, p_events, p_input, p_output);
 BEGIN
-    SELECT ended_at IS NOT NULL, hold INTO v_ended, v_hold
-    FROM perdure.runs WHERE id = p_run FOR NO KEY UPDATE;
-    UPDATE perdure.steps SET writes = p_writes, worker = NULL, in_doubt = NULL
-    WHERE round = p_round AND position = p_position AND writes IS NULL
-        -- A worker that lost its claim still knows best what became of a `once` tool.
-        AND (claim = p_claim OR worker IS NULL AND in_doubt = p_claim);
-    IF NOT FOUND THEN
-        RETURN 'lost';
-    ELSIF v_ended THEN
+    FOR n IN 1 .. cardinality(p_positions) LOOP
+        UPDATE perdure.steps SET writes = p_writes[n], worker = NULL, in_doubt = NULL
+        WHERE round = p_round AND position = p_positions[n] AND writes IS NULL
+            -- A worker that lost its claim still knows best what became of a `once` tool.
+            AND (claim = p_claims[n] OR worker IS NULL AND in_doubt = p_claims[n]);
+        IF NOT FOUND THEN
+            RAISE 'step %.% has been committed or taken over', p_round, p_positions[n]
+            USING ERRCODE = 'PD001';
+        END IF;
+    END LOOP;
+    IF v_hold IS NULL THEN
         RETURN 'finished';
-    END IF;
-    PERFORM perdure.append_events(p_run, p_events, p_input, p_output);
-    IF cardinality(p_messages) > 0 THEN
+    ELSIF cardinality(p_messages) > 0 THEN
         DELETE FROM perdure.messages WHERE id = ANY (p_messages);
     END IF;
-    IF p_round_size > 1 AND p_round_size = (
-        SELECT count(writes) FROM perdure.steps WHERE round = p_round
-    ) THEN
-        RETURN 'last';
-    ELSIF p_checkpoint.id IS NULL OR NOT perdure.advance_scope(p_scope, p_checkpoint) THEN
-        RETURN 'finished';
-    ELSIF p_next_worker IS NULL OR v_hold THEN
-        RETURN 'advanced';
+    IF p_round_size > 1 THEN
+        IF p_round_size = (SELECT count(writes) FROM perdure.steps WHERE round = p_round) THEN
+            RETURN 'last';
+        END IF;
     END IF;
-    INSERT INTO perdure.steps (round, position, run_id, worker, claim)
-    VALUES (p_checkpoint.round, 0, p_run, p_next_worker, p_claim);
-    RETURN 'continued';
+    IF p_checkpoint.id IS NULL OR NOT perdure.advance_scope(p_scope, p_checkpoint) THEN
+        RETURN 'finished';
+    ELSIF v_hold OR p_next_steps = 0 THEN
+        RETURN 'advanced';
+    ELSIF p_next_claim = 'reserved' THEN  -- only claim_step tells a step of unread messages
+        PERFORM FROM perdure.runs r JOIN perdure.messages USING (thread_id) WHERE r.id = p_run;
+        IF FOUND THEN
+            RETURN 'advanced';
+        END IF;
+    END IF;
+    FOR n IN 0 .. p_next_steps - 1 LOOP
+        INSERT INTO perdure.steps (round, position, run_id, worker, claim)
+        VALUES (p_checkpoint.round, n, p_run, p_next_worker, p_next_claim);
+    END LOOP;
+    RETURN 'claimed';
 END $$;
