@@ -1,6 +1,7 @@
 """Settings, read from `PERDURE_*` environment variables."""
 
-from functools import cache
+import os
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -11,15 +12,22 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from perdure.errors import SetupError
 
 DEFAULT_TASK_QUEUE = "perdure"
+_PREFIX = "PERDURE_"
 
 
 class FromEnvironment(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="PERDURE_", env_ignore_empty=True, str_strip_whitespace=True
+        env_prefix=_PREFIX, env_ignore_empty=True, str_strip_whitespace=True
     )
 
     @classmethod
     def load(cls) -> Self:
+        given = {name: os.environ[name] for name in os.environ if name.upper().startswith(_PREFIX)}
+        return cls._parse(*given.items())
+
+    @classmethod
+    @lru_cache(maxsize=16)  # parsing takes milliseconds, and each start and model call asks
+    def _parse(cls, *variables: tuple[str, str]) -> Self:
         try:
             return cls()
         except ValidationError as error:

@@ -18,21 +18,24 @@ FORGET_RESULTS = """
 ALTER FUNCTION perdure.claim_step RENAME TO sound_claim_step;
 
 CREATE FUNCTION perdure.claim_step(
-    text, text, text, text, int, bigint, text, interval, int,
+    text, text, text, text, int, bigint, text, interval, int, boolean,
     OUT verdict text, OUT head text, OUT has_messages boolean, OUT step perdure.steps
 ) LANGUAGE sql AS $$
     UPDATE perdure.steps SET writes = NULL WHERE round = $4 AND position = $5;
-    SELECT * FROM perdure.sound_claim_step($1, $2, $3, $4, $5, $6, $7, $8, $9);
+    SELECT * FROM perdure.sound_claim_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10);
 $$;
 
 -- No step merges its round, so the round is still open when its steps are claimed again.
-ALTER FUNCTION perdure.commit_step RENAME TO sound_commit_step;
+ALTER FUNCTION perdure.commit_steps RENAME TO sound_commit_steps;
 
-CREATE FUNCTION perdure.commit_step(
-    text, text, text, int, text, bytea, perdure.new_event[], bigint, bigint, bigint[],
-    perdure.new_checkpoint, bigint, int
+CREATE FUNCTION perdure.commit_steps(
+    text, text, text, int[], text[], bytea[], perdure.new_event[], bigint, bigint, bigint[],
+    int, perdure.new_checkpoint, bigint, text, int
 ) RETURNS text LANGUAGE sql AS $$
-    SELECT perdure.sound_commit_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 0);
+    SELECT perdure.sound_commit_steps(
+        $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 0,
+        CASE WHEN $11 = 0 AND $4 = '{0}' THEN $12 END, $13, $14, $15
+    );
 $$;
 """
 

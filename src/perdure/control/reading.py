@@ -62,13 +62,14 @@ class Reader:
         return await self._database.run(self._visible, run_id)
 
     async def run(self, run_id: str) -> Run:
-        async with self._database.snapshot() as connection:
-            run = await self._visible(connection, run_id)
-            run.input = await runs.input_of(connection, run.id)
-            if run.ended:
-                run.output = await checkpoints.output(connection, run.id)
-            elif run.status in ("waiting", "paused"):
-                run.requests = await requests.open_in(connection, run.id)
+        run = await self._database.run(self._visible, run_id, whole=True)
+        if run.status in ("waiting", "paused"):
+            async with self._database.snapshot() as connection:  # its requests must match it
+                run = await self._visible(connection, run.id, whole=True)
+                if run.status in ("waiting", "paused"):
+                    run.requests = await requests.open_in(connection, run.id)
+        if run.status in ("completed", "rejected") and run.output is None:
+            run.output = await self._database.run(checkpoints.output, run.id)
         return run
 
     async def runs(self, wanted: RunFilter) -> Page[Run]:
@@ -153,8 +154,8 @@ class Reader:
         shown = [{key: value for key, value in m.items() if key != "provider"} for m in said]
         return Thread(id=thread_id, graph=graph, runs=latest[::-1], state=values, messages=shown)
 
-    async def _visible(self, connection: Connection, run_id: str) -> Run:
-        run = await runs.find(connection, run_id)
+    async def _visible(self, connection: Connection, run_id: str, whole: bool = False) -> Run:
+        run = await runs.find(connection, run_id, whole)
         if run is None or not self.caller.owns(run.owner):
             raise NotFound(f"There is no run {run_id!r}. List them with `perdure runs`.")
         return run

@@ -11,6 +11,7 @@ from perdure.json_schema import check_schema
 from perdure.records import GraphInfo, NewRun, Origin, Run, RunFilter
 from perdure.settings import Settings
 from perdure.store import lifecycle, runs, scopes
+from perdure.store.database import Connection
 from perdure.store.runs import Submission
 from perdure.telemetry.traces import current_trace_parent
 from perdure.values import JsonObject, check_name, checked, new_id, plain
@@ -46,7 +47,7 @@ class Starter(Reader):
         return await self._submit(submission)
 
     async def retry(self, run_id: str) -> Run:
-        run = await self.summary(run_id)
+        run = await self.run(run_id)
         if run.status != "failed":
             raise Conflict(
                 f"Only a failed run can be retried, and this one is {run.status}. Fork it."
@@ -61,9 +62,7 @@ class Starter(Reader):
         origin = Origin(kind="retry", run_id=run.id, checkpoint_id=scope.head if scope else None)
         if scope is None and run.origin:  # it failed before its own first checkpoint
             origin = run.origin
-        submission = await self._successor(
-            run, run.thread_id, await self._database.run(runs.input_of, run.id)
-        )
+        submission = await self._successor(run, run.thread_id, run.input)
         return await self._submit(
             replace(submission, origin=origin, idempotency_key=key, fingerprint=key)
         )
@@ -113,24 +112,26 @@ class Starter(Reader):
 
     async def _submit(self, submission: Submission) -> Run:
         """The row comes first, so that the janitor can finish the job if this process dies."""
-        async with self._database.transaction() as connection:
-            run_id = submission.id
-            if await runs.insert(connection, submission):
+        is_shared = submission.thread_id != submission.id  # a thread of its own needs no check
+        database = self._database
+        async with database.transaction() if is_shared else database.connection() as connection:
+            run = await runs.insert(connection, submission)
+            if run is None:
+                run = await self._started_earlier(connection, submission)
+            elif is_shared:
                 await runs.check_thread(connection, submission, self.caller.is_admin)
-            else:
-                earlier = await runs.by_idempotency_key(connection, submission.idempotency_key)
-                if earlier is None or earlier[1] != submission.fingerprint:
-                    raise Conflict(
-                        "This idempotency key was used with another body. Use a new key."
-                    )
-                run_id = earlier[0]
-            run = await self._visible(connection, run_id)
         if run.status == "queued":
             await self._launch(run, submission.task_queue)
-        if run_id != submission.id:
-            return await self.run(run_id)
+        if run.id != submission.id:
+            return await self.run(run.id)
         run.input = submission.input
         return run
+
+    async def _started_earlier(self, connection: Connection, submission: Submission) -> Run:
+        earlier = await runs.by_idempotency_key(connection, submission.idempotency_key)
+        if earlier is None or earlier[1] != submission.fingerprint:
+            raise Conflict("This idempotency key was used with another body. Use a new key.")
+        return await self._visible(connection, earlier[0])
 
     async def _launch(self, run: Run, task_queue: str) -> None:
         try:

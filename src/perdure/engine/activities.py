@@ -11,8 +11,9 @@ from temporalio.exceptions import ApplicationError
 
 from perdure.engine import failures
 from perdure.engine.begin import begin
+from perdure.engine.closing import close
 from perdure.engine.record import record
-from perdure.engine.rounds import close, merge, rewind
+from perdure.engine.rounds import merge, rewind
 from perdure.engine.run_watch import make_spans
 from perdure.engine.services import Services
 from perdure.engine.step import Step

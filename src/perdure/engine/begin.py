@@ -12,7 +12,7 @@ from perdure.engine.services import Services, round_of
 from perdure.engine.wire import Chore, Ending, Execution, Place, Report
 from perdure.errors import CodeMismatch, InvalidInput, PerdureError, ThreadBusy
 from perdure.records import Failure, NewRun
-from perdure.store import catalog, lifecycle, runs, scopes
+from perdure.store import catalog, lifecycle, runs
 from perdure.values import MAX_NAME_LENGTH, check_name, clip, explain, parse_json
 
 
@@ -20,31 +20,27 @@ async def begin(
     services: Services, chore: Chore, execution: Execution, inputs: list[bytes]
 ) -> Report:
     place, database = chore.place, services.database
-    if execution.workflow_id != place.run and (
-        refusal := await _register(services, place, execution, inputs)
-    ):
-        return Report(ending=refusal)
-    async with database.transaction() as connection:
-        await lifecycle.mark_launched(
-            connection, place.run, execution.first_id, services.namespace_id
-        )
-        run = await runs.lock(connection, place.run)
-        if run is None:
-            return Report(closed=GONE)
-        scope = await scopes.find(connection, run.id)
-        if run.ended and not execution.is_reset:
-            return Report(ending=Ending(status=run.status))
-        if scope is None:
-            if run.ended:
-                await lifecycle.reopen(connection, run)
-            ahead = await lifecycle.take_thread(connection, run)
-    if scope:
+    refusal = None
+    if execution.workflow_id != place.run:
+        refusal = await _register(services, place, execution, inputs)
+    arrival = await database.run(runs.arrive, place.run, execution.first_id, services.namespace_id)
+    if arrival is None:
+        return Report(closed=GONE)
+    run = arrival.run
+    if refusal or (run.ended and not execution.is_reset):
+        return Report(ending=refusal or Ending(status=run.status))
+    if arrival.has_begun:
         return await rewind(services, chore, execution)
-    if ahead:
-        for other in ahead if run.on_busy == "interrupt" else ():
-            if other.workflow_id != run.workflow_id:  # else it has ended, and the id is this run's
-                await services.workflows.cancel(other.workflow_id, f"Interrupted by run {run.id}")
+    if run.ended:
+        async with database.transaction() as connection:
+            if locked := await runs.lock(connection, run.id):
+                await lifecycle.reopen(connection, locked)
+    if ahead := await database.run(lifecycle.take_thread, run.id):
+        for workflow_id in ahead if run.on_busy == "interrupt" else ():
+            if workflow_id != run.workflow_id:  # else it has ended, and the id is this run's
+                await services.workflows.cancel(workflow_id, f"Interrupted by run {run.id}")
         return Report()
+    services.remember(arrival.facts)
     try:
         graph = services.registry[run.graph]
     except CodeMismatch as error:
@@ -53,7 +49,7 @@ async def begin(
             return Report(held=reason)
         unknown = Failure(code="not_found", message=reason.message)
         return Report(ending=Ending(status="failed", error=unknown))
-    state = await first_checkpoint(services, graph, run, execution)
+    state = await first_checkpoint(services, graph, run, arrival.facts, execution)
     return (
         Report(round=round_of(state)) if state else await begin(services, chore, execution, inputs)
     )
@@ -85,7 +81,7 @@ async def _register(
     )
     async with services.database.transaction() as connection:
         await runs.insert(connection, submission)
-        await lifecycle.mark_launched(connection, place.run, execution.first_id)
+        await lifecycle.mark_launched(connection, place.run)  # or the janitor might start it again
         try:
             await runs.check_thread(connection, submission, any_owner=True)
         except ThreadBusy as error:

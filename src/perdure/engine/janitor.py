@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from cachetools import TTLCache
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
 
+from perdure.engine.closing import wake_next_in_line
 from perdure.engine.launch import Workflows, temporal_errors
 from perdure.engine.run_watch import count_ending, make_spans
 from perdure.engine.wire import Ending, FromChild, ThreadFree
@@ -110,13 +111,11 @@ class Janitor:
             if run is None or run.ended:
                 return
             await lifecycle.end(connection, run, ending.status, ending.error)
-            next_run = await lifecycle.next_in_line(connection, run.thread_id)
             facts = await runs.facts(connection, run_id)
         if facts:
             count_ending(run, facts)
         await make_spans(self._database, run_id, run_id, ending)
-        if next_run:
-            await self._workflows.tell(next_run, ThreadFree())
+        await wake_next_in_line(self._database, self._workflows, run.thread_id)
 
     async def _report_child(self, workflow_id: str, parent_id: str) -> None:
         """A parent that has continued as new no longer hears of its children from Temporal."""

@@ -33,16 +33,13 @@ class _Start:
 
 
 async def first_checkpoint(
-    services: Services, graph: Graph, run: Run, execution: Execution
+    services: Services, graph: Graph, run: Run, facts: RunFacts, execution: Execution
 ) -> Loaded | None:
     """None if another attempt wrote it first."""
     root = Scope(run.id, run.id, graph.name, [], run.workflow_id, True, True, execution.id)
-    found = await services.facts(run.id, run.id)
-    assert found
     async with services.database.connection() as connection:
-        given = await runs.input_of(connection, run.id)
         if run.origin is None or run.origin.checkpoint_id is None:
-            starts = [await _on_thread(services, connection, graph, found[0], root, given)]
+            starts = [await _on_thread(services, connection, graph, facts, root, run.input)]
         elif run.origin.kind == "retry":
             failed = await checkpoints.load(connection, run.origin.checkpoint_id)
             same = Change(failed.values, {})
@@ -51,7 +48,7 @@ async def first_checkpoint(
             ]
         else:
             starts = await _fork(
-                services, connection, found[0], root, run.origin.checkpoint_id, given
+                services, connection, facts, root, run.origin.checkpoint_id, run.input
             )
     async with services.database.transaction() as connection:
         locked = await runs.lock(connection, run.id)

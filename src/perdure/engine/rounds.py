@@ -1,23 +1,16 @@
-"""The chores that move a scope: merging a round, closing the scope, and rewinding it."""
+"""The chores that move a scope: merging a round, and going back to one."""
 
-import json
-
-from perdure.engine.run_watch import count_ending
 from perdure.engine.services import Services, round_of
-from perdure.engine.wire import Chore, Ending, Execution, Report, Round, ThreadFree
+from perdure.engine.wire import Chore, Ending, Execution, Report, Round
 from perdure.errors import Unavailable
 from perdure.graph import routing
-from perdure.graph.agent import Agent
 from perdure.graph.graph import Graph
-from perdure.graph.plan import Plan
 from perdure.graph.state import Change
-from perdure.records import Failure, Run
-from perdure.store import checkpoints, lifecycle, messages, requests, runs, scopes, steps
-from perdure.store.checkpoints import Loaded, NewCheckpoint
+from perdure.records import Failure
+from perdure.store import checkpoints, lifecycle, requests, runs, scopes, steps
+from perdure.store.checkpoints import NewCheckpoint
 from perdure.store.database import Connection
-from perdure.values import JsonObject, unpack
-
-MAX_RESULT_BYTES = 1024 * 1024
+from perdure.values import unpack
 
 GONE = Ending(status="failed", error=Failure(code="not_found", message="The run has been deleted."))
 
@@ -46,78 +39,7 @@ async def merge_round(services: Services, graph: Graph, scope: str, round: str) 
     return round_of(services.states.keep(scope, after))
 
 
-async def close(services: Services, chore: Chore) -> Report:
-    place, ending = chore.place, chore.ending
-    if ending and ending.status == "rejected":
-        await _merge_what_finished(services, chore)
-    async with services.database.transaction() as connection:
-        run = await runs.lock(connection, place.run)
-        if run is None:
-            return Report(closed=GONE)
-        if was_open := not run.ended:
-            scope = await scopes.find(connection, place.scope)
-            if ending is None:
-                assert scope
-                state = await services.states.load(connection, scope.id, scope.head)
-                state = await _read_late_messages(services, connection, scope, state)
-                if state.plan.tasks:
-                    return Report(round=round_of(state))
-                ending = Ending(status="rejected" if state.plan.rejected else "completed")
-            has_output = scope is not None and ending.status in ("completed", "rejected")
-            if place.scope != place.run:
-                if has_output:
-                    await scopes.close(connection, place.scope)
-                return Report(closed=ending)
-            fields = services.registry[place.graph].output_fields if has_output else None
-            await lifecycle.end(connection, run, ending.status, ending.error, fields)
-        elif place.scope != place.run:
-            return Report(closed=Ending(status="canceled"))
-        output = await checkpoints.output(connection, run.id, services.states.latest(run.id))
-        next_run = await lifecycle.next_in_line(connection, run.thread_id)
-    if was_open and (known := await services.facts(run.id, run.id)):
-        count_ending(run, known[0])
-    services.states.hand_to_thread(run.id, run.thread_id)
-    if next_run:
-        await services.workflows.tell(next_run, ThreadFree())
-    return Report(closed=Ending(status=run.status, error=run.error), output=_fitting(run, output))
-
-
-def _fitting(run: Run, output: JsonObject | None) -> JsonObject | None:
-    if len(json.dumps(output)) <= MAX_RESULT_BYTES:
-        return output
-    return {"too_large": True, "url": f"/v1/runs/{run.id}", "command": f"perdure show {run.id}"}
-
-
-async def _read_late_messages(
-    services: Services, connection: Connection, scope: scopes.Scope, state: Loaded
-) -> Loaded:
-    """An agent that was about to end takes another turn if a message has come."""
-    graph = services.registry[scope.graph]
-    if state.plan.tasks or not (isinstance(graph, Agent) and scope.reads_messages):
-        return state
-    if not await messages.waiting_for(connection, scope.run_id):
-        return state
-    plan = routing.first_plan(graph, state.values, state.plan.number)
-    row, after = checkpoints.extend(state, Change(state.values, {}), plan)
-    await _advance(connection, scope.id, row)
-    return after
-
-
-async def _merge_what_finished(services: Services, chore: Chore) -> None:
-    """A refusal ends a round early. What its finished steps wrote still counts."""
-    scope = chore.place.scope
-    head, results = await services.database.run(steps.head_and_results, scope, chore.round or "")
-    if head is None or (state := await services.state(scope, head)).round != chore.round:
-        return
-    graph = services.registry[chore.place.graph]
-    writes = routing.attributed(graph, state.plan, {n: unpack(w) for n, w in results.items()})
-    merged = await services.user_code.in_thread(lambda: graph.merge(state.values, writes))
-    change = Change.between(state.values, merged.values)
-    row, _ = checkpoints.extend(state, change, Plan(rejected=True))
-    await services.database.run(_advance, scope, row)
-
-
-async def _advance(connection: Connection, scope: str, row: NewCheckpoint) -> None:
+async def advance(connection: Connection, scope: str, row: NewCheckpoint) -> None:
     if not await scopes.advance(connection, scope, row):
         raise Unavailable("The scope moved meanwhile.")  # so the chore is tried again
 
@@ -134,7 +56,7 @@ async def rewind(services: Services, chore: Chore, execution: Execution) -> Repo
         if scope.id == run.id:
             if run.ended:
                 await lifecycle.reopen(connection, run)
-            if await lifecycle.take_thread(connection, run):
+            if await lifecycle.take_thread(connection, run.id):
                 return Report()
         elif run.ended:
             return Report(ending=Ending(status="canceled"))
@@ -144,7 +66,7 @@ async def rewind(services: Services, chore: Chore, execution: Execution) -> Repo
         state = await checkpoints.load(connection, target or scope.first)
         row, after = checkpoints.extend(state, Change(state.values, {}), state.plan)
         await scopes.rewind(connection, scope.id, target or scope.first, execution.id)
-        await _advance(connection, scope.id, row)
+        await advance(connection, scope.id, row)
         await steps.copy_results(connection, state.round, after.round, run.id, chore.finished)
         if scope.id == run.id:
             await lifecycle.set_status(connection, run, "running")

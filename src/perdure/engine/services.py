@@ -110,6 +110,9 @@ class Services:
     def reservations(self) -> Reservations:
         return Reservations(self.database, self.worker_id)
 
+    def remember(self, run: RunFacts) -> None:
+        self._facts[f"{run.id}/{run.id}"] = run, []
+
     async def facts(self, run_id: str, scope: str) -> tuple[RunFacts, list[str]] | None:
         """The run's facts and the scope's path. None if the run has been deleted."""
         key = f"{run_id}/{scope}"

@@ -1,5 +1,7 @@
 """The graphs that workers have published."""
 
+from functools import lru_cache
+
 from perdure.records import GraphInfo
 from perdure.store.database import Connection
 from perdure.values import pack, plain, unpack
@@ -14,9 +16,14 @@ async def publish(connection: Connection, graphs: list[GraphInfo]) -> None:
 
 async def find(connection: Connection, name: str) -> GraphInfo | None:
     info = await connection.fetchval("SELECT info FROM perdure.graphs WHERE name = $1", name)
-    return GraphInfo(**unpack(info)) if info else None
+    return _parse(info) if info else None
 
 
 async def every(connection: Connection) -> list[GraphInfo]:
     rows = await connection.fetch("SELECT info FROM perdure.graphs ORDER BY name")
-    return [GraphInfo(**unpack(row["info"])) for row in rows]
+    return [_parse(row["info"]) for row in rows]
+
+
+@lru_cache(maxsize=64)
+def _parse(info: bytes) -> GraphInfo:
+    return GraphInfo(**unpack(info))

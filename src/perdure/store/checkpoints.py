@@ -139,7 +139,7 @@ def _replay(
                 grow(part)
 
 
-async def output(connection: Connection, run_id: str, known: Loaded = EMPTY) -> JsonObject | None:
+async def output(connection: Connection, run_id: str) -> JsonObject | None:
     row = await connection.fetchrow(
         """SELECT r.output_fields, s.head FROM perdure.runs r JOIN perdure.scopes s USING (id)
         WHERE id = $1 AND r.output_fields IS NOT NULL""",
@@ -147,8 +147,8 @@ async def output(connection: Connection, run_id: str, known: Loaded = EMPTY) -> 
     )
     if row is None:
         return None
-    state = known if known.id == row["head"] else await load(connection, row["head"], known)
-    return {field: state.values[field] for field in row["output_fields"] if field in state.values}
+    values = (await load(connection, row["head"])).values
+    return {field: values[field] for field in row["output_fields"]}
 
 
 _DESCRIBE = """

@@ -1,22 +1,17 @@
-"""A run's changes of status. Each is called in a transaction, with the run locked."""
+"""A run's changes of status. One that takes a `Run` is called with that run locked."""
 
 from perdure.records import Failure, Run, Status
-from perdure.store import events, requests, runs, scopes
+from perdure.store import events, requests
 from perdure.store.database import Connection
-from perdure.values import pack, plain
+from perdure.values import JsonObject, pack, plain
+
+_MAX_COPIED_OUTPUT_BYTES = 4 * 1024
 
 
-async def take_thread(connection: Connection, run: Run) -> list[Run]:
-    """Returns the runs that are in the way. With none, the thread is this run's."""
-    await runs.lock_thread(connection, run.thread_id)
-    if ahead := await runs.ahead_of(connection, run.id):
-        return ahead
-    await connection.execute(
-        """UPDATE perdure.runs SET holds_thread = true, started_at = coalesce(started_at, now())
-        WHERE id = $1""",
-        run.id,
-    )
-    return []
+async def take_thread(connection: Connection, run_id: str) -> list[str]:
+    """Returns the workflows that are in the way. With none, the thread is this run's."""
+    ahead: list[str] = await connection.fetchval("SELECT perdure.take_thread($1)", run_id)
+    return ahead
 
 
 async def set_status(connection: Connection, run: Run, status: Status) -> None:
@@ -47,32 +42,37 @@ async def end(
     run: Run,
     status: Status,
     error: Failure | None = None,
-    output_fields: list[str] | None = None,
+    output: JsonObject | None = None,
 ) -> None:
-    """Ends the run, and frees its thread, its requests and its unread messages."""
+    """Ends the run, and frees its thread, its scopes, its requests and its unread messages."""
     await requests.withdraw(connection, run.id)
-    await scopes.close_all(connection, run.id)
     data = {"status": status} | ({"error": plain(error)} if error else {})
     await events.append(connection, run.id, events.event("status", data))
+    fields, packed = (None, b"") if output is None else (list(output), pack(output))
     await connection.execute(
         """
         WITH unread AS (
-            UPDATE perdure.messages SET step = NULL WHERE thread_id = $5 AND step IS NOT NULL
+            UPDATE perdure.messages SET step = NULL WHERE thread_id = $6 AND step IS NOT NULL
                 AND (SELECT holds_thread FROM perdure.runs WHERE id = $1)
+        ),
+        closed AS (
+            UPDATE perdure.scopes SET open = false, orphaned = id <> $1 WHERE run_id = $1 AND open
         )
-        UPDATE perdure.runs SET status = $2, error = $3, output_fields = $4, ended_at = now(),
-            holds_thread = false, pause_reason = NULL
+        UPDATE perdure.runs SET status = $2, error = $3, output_fields = $4, output = $5,
+            ended_at = now(), holds_thread = false, pause_reason = NULL
         WHERE id = $1
         """,
-        *(run.id, status, error and pack(plain(error)), output_fields, run.thread_id),
+        *(run.id, status, error and pack(plain(error)), fields),
+        *(packed if 0 < len(packed) <= _MAX_COPIED_OUTPUT_BYTES else None, run.thread_id),
     )
-    run.status, run.error = status, error
+    run.status, run.error, run.output = status, error, output
 
 
 async def reopen(connection: Connection, run: Run) -> None:
     """After `temporal workflow reset`. The run must take its thread again."""
     await connection.execute(
-        """UPDATE perdure.runs SET ended_at = NULL, error = NULL, output_fields = NULL, hold = false
+        """UPDATE perdure.runs
+        SET ended_at = NULL, error = NULL, output_fields = NULL, output = NULL, hold = false
         WHERE id = $1""",
         run.id,
     )
@@ -89,20 +89,11 @@ async def next_in_line(connection: Connection, thread_id: str) -> str | None:
     return workflow_id
 
 
-async def mark_launched(
-    connection: Connection,
-    run_id: str,
-    first_execution: str | None = None,
-    namespace_id: str | None = None,
-) -> bool:
+async def mark_launched(connection: Connection, run_id: str) -> bool:
     """False if the run was withdrawn in the meantime."""
     return bool(
         await connection.fetchval(
-            """UPDATE perdure.runs
-            SET launched = true, first_execution = coalesce(first_execution, $2),
-                namespace_id = coalesce(namespace_id, $3)
-            WHERE id = $1 RETURNING true""",
-            *(run_id, first_execution, namespace_id),
+            "UPDATE perdure.runs SET launched = true WHERE id = $1 RETURNING true", run_id
         )
     )
 

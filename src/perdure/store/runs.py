@@ -1,7 +1,7 @@
 """The run table: adding runs and reading them."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 from perdure.errors import Forbidden, ThreadBusy
 from perdure.records import OnBusy, Origin, Page, Recovery, Run, RunFilter, Usage
@@ -10,11 +10,10 @@ from perdure.store.database import Connection
 from perdure.store.paging import Where, newest_first
 from perdure.values import JsonObject, pack, plain, unpack
 
-_SELECT = """
-    SELECT id, seq, graph, thread_id, workflow_id, status, business_key, owner, metadata, on_busy,
-        recovery, origin, error, pause_reason, input_tokens, output_tokens, last_event,
-        created_at, started_at, ended_at, updated_at
-    FROM perdure.runs"""
+_COLUMNS = """id, seq, graph, thread_id, workflow_id, status, business_key, owner, metadata,
+    on_busy, recovery, origin, error, pause_reason, input_tokens, output_tokens, last_event,
+    created_at, started_at, ended_at, updated_at"""
+_SELECT = f"SELECT {_COLUMNS} FROM perdure.runs"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,29 +51,55 @@ class RunFacts:
     trace_parent: str | None
 
 
+class Arrival(NamedTuple):
+    run: Run  # with its input
+    facts: RunFacts
+    has_begun: bool
+
+
 async def lock_thread(connection: Connection, thread_id: str) -> None:
     await connection.execute("SELECT pg_advisory_xact_lock(1, hashtext($1))", thread_id)
 
 
-async def insert(connection: Connection, run: Submission) -> bool:
-    """False if its id or idempotency key is taken. Call it in a transaction."""
-    await lock_thread(connection, run.thread_id)  # so that `seq` order is commit order
-    inserted = await connection.fetchval(
-        """
-        INSERT INTO perdure.runs (
-            id, graph, thread_id, workflow_id, task_queue, on_busy, recovery, input, metadata,
-            business_key, owner, message, origin, idempotency_key, fingerprint, trace_parent)
-        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
-        ON CONFLICT DO NOTHING RETURNING true
+async def insert(connection: Connection, run: Submission) -> Run | None:
+    """None if its id or idempotency key is taken. Its thread is locked until the commit."""
+    row = await connection.fetchrow(
+        f"""
+        WITH run AS (
+            INSERT INTO perdure.runs (
+                id, graph, thread_id, workflow_id, task_queue, on_busy, recovery, input, metadata,
+                business_key, owner, message, origin, idempotency_key, fingerprint, trace_parent,
+                last_event)
+            SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, 1
+            FROM pg_advisory_xact_lock(1, hashtext($3))  -- so that `seq` order is commit order
+            ON CONFLICT DO NOTHING RETURNING {_COLUMNS}
+        ),
+        event AS (INSERT INTO perdure.events SELECT id, 1, $17, $18, $19, $20 FROM run)
+        SELECT * FROM run
         """,
         *(run.id, run.graph, run.thread_id, run.workflow_id, run.task_queue, run.on_busy),
         *(run.recovery, pack(run.input), pack(run.metadata), run.business_key, run.owner),
         *(run.message and pack(run.message), run.origin and pack(plain(run.origin))),
         *(run.idempotency_key, run.fingerprint, run.trace_parent),
+        *events.event("status", {"status": "queued"}),
     )
-    if inserted:
-        await events.append(connection, run.id, events.event("status", {"status": "queued"}))
-    return bool(inserted)
+    return _from_row(row) if row else None
+
+
+async def arrive(
+    connection: Connection, run_id: str, first_execution: str, namespace_id: str
+) -> Arrival | None:
+    """Records that the run's workflow has reached a worker."""
+    row = await connection.fetchrow(
+        f"""
+        UPDATE perdure.runs SET launched = true, first_execution = coalesce(first_execution, $2),
+            namespace_id = coalesce(namespace_id, $3)
+        WHERE id = $1 RETURNING {_COLUMNS}, input, message, trace_parent,
+            EXISTS (SELECT FROM perdure.scopes WHERE id = $1) AS has_begun
+        """,
+        *(run_id, first_execution, namespace_id),
+    )
+    return Arrival(_from_row(row), _facts_from_row(row), row["has_begun"]) if row else None
 
 
 async def check_thread(connection: Connection, run: Submission, any_owner: bool) -> None:
@@ -98,13 +123,7 @@ async def thread_owner(connection: Connection, thread_id: str) -> str | None:
 async def ahead_of(connection: Connection, run_id: str) -> list[Run]:
     """The open runs of its thread that come before it."""
     rows = await connection.fetch(
-        f"""
-        WITH mine AS (SELECT thread_id AS thread, seq AS place FROM perdure.runs WHERE id = $1)
-        {_SELECT}, mine
-        WHERE thread_id = thread AND ended_at IS NULL AND id <> $1 AND (seq < place OR holds_thread)
-        ORDER BY seq
-        """,
-        run_id,
+        f"SELECT {_COLUMNS} FROM perdure.ahead_of($1) ORDER BY seq", run_id
     )
     return [_from_row(row) for row in rows]
 
@@ -117,12 +136,14 @@ async def by_idempotency_key(connection: Connection, key: str | None) -> tuple[s
     return (row[0], row[1]) if row else None
 
 
-async def find(connection: Connection, run_or_workflow_id: str) -> Run | None:
+async def find(connection: Connection, run_or_workflow_id: str, whole: bool = False) -> Run | None:
+    """If `whole`, with its input, and with its output if that is small."""
     if not run_or_workflow_id.isprintable():
         return None
+    select = f"SELECT {_COLUMNS}, input, output FROM perdure.runs" if whole else _SELECT
     row = await connection.fetchrow(
-        f"""({_SELECT} WHERE id = $1)
-        UNION ALL ({_SELECT} WHERE workflow_id = $1 ORDER BY seq DESC LIMIT 1) LIMIT 1""",
+        f"""({select} WHERE id = $1)
+        UNION ALL ({select} WHERE workflow_id = $1 ORDER BY seq DESC LIMIT 1) LIMIT 1""",
         run_or_workflow_id,
     )
     return _from_row(row) if row else None
@@ -146,7 +167,7 @@ async def facts(connection: Connection, run_id: str) -> RunFacts | None:
         FROM perdure.runs WHERE id = $1""",
         run_id,
     )
-    return RunFacts(**_unpacked(row, "metadata", "message")) if row else None
+    return _facts_from_row(row) if row else None
 
 
 async def facts_and_path(
@@ -160,17 +181,17 @@ async def facts_and_path(
     return found, await connection.fetchval("SELECT path FROM perdure.scopes WHERE id = $1", scope)
 
 
-async def input_of(connection: Connection, run_id: str) -> Any:
-    return unpack(await connection.fetchval("SELECT input FROM perdure.runs WHERE id = $1", run_id))
+def _unpacked(row: Any) -> dict[str, Any]:
+    return {name: unpack(value) if type(value) is bytes else value for name, value in row.items()}
 
 
-def _unpacked(row: Any, *columns: str) -> dict[str, Any]:
-    return dict(row) | {column: unpack(row[column]) for column in columns}
+def _facts_from_row(row: Any) -> RunFacts:
+    return RunFacts(**_unpacked({each.name: row[each.name] for each in fields(RunFacts)}))
 
 
 def _from_row(row: Any) -> Run:
     return Run(
-        **_unpacked(row, "metadata", "origin", "error", "pause_reason"),
+        **_unpacked(row),
         usage=Usage(input_tokens=row["input_tokens"], output_tokens=row["output_tokens"]),
         last_event_id=row["last_event"],
     )

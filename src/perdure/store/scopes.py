@@ -90,22 +90,14 @@ async def close(connection: Connection, scope_id: str) -> None:
     await connection.execute("UPDATE perdure.scopes SET open = false WHERE id = $1", scope_id)
 
 
-async def close_all(connection: Connection, run_id: str) -> None:
-    await connection.execute(
-        "UPDATE perdure.scopes SET open = false, orphaned = id <> $1 WHERE run_id = $1 AND open",
-        run_id,
-    )
-
-
 async def close_below(connection: Connection, scope: Scope) -> list[str]:
     """Closes the subgraphs under a scope, at every depth, and returns their ids."""
     rows = await connection.fetch(
         """
         WITH RECURSIVE below AS (
             SELECT $2::text AS id
-            UNION SELECT s.id FROM below
-            JOIN perdure.checkpoints c ON c.run_id = $1 AND c.scope = below.id
-            JOIN perdure.scopes s ON s.run_id = $1 AND s.open AND split_part(s.id, '.', 1) = c.round
+            UNION SELECT s.id FROM below JOIN perdure.scopes s ON s.parent = below.id
+            WHERE s.run_id = $1 AND s.open
         )
         UPDATE perdure.scopes SET open = false, orphaned = true
         WHERE id IN (SELECT id FROM below) AND id <> $2 RETURNING id

@@ -41,6 +41,7 @@ CREATE TABLE perdure.runs (
     pause_reason bytea,
     error bytea,
     output_fields text[],  -- the output is these fields of the last checkpoint
+    output bytea,  -- a copy of it, if it is small
     followed boolean NOT NULL DEFAULT false,  -- someone has asked for its events as they come
     last_event bigint NOT NULL DEFAULT 0,
     input_tokens bigint NOT NULL DEFAULT 0,

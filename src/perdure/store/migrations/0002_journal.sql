@@ -170,3 +170,24 @@ BEGIN
     END LOOP;
     RETURN 'claimed';
 END $$;
+
+-- The open runs of a run's thread that come before it.
+CREATE FUNCTION perdure.ahead_of(p_run text) RETURNS SETOF perdure.runs LANGUAGE sql STABLE AS $$
+    SELECT other.* FROM perdure.runs mine JOIN perdure.runs other USING (thread_id)
+    WHERE mine.id = p_run AND other.id <> p_run AND other.ended_at IS NULL
+        AND (other.seq < mine.seq OR other.holds_thread)
+$$;
+
+-- Gives an open run its thread, or else returns the workflows of the runs that are in the way.
+CREATE FUNCTION perdure.take_thread(p_run text) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    v_thread text;
+    v_ahead text[];
+BEGIN
+    SELECT thread_id INTO v_thread FROM perdure.runs WHERE id = p_run FOR NO KEY UPDATE;
+    PERFORM pg_advisory_xact_lock(1, hashtext(v_thread));
+    v_ahead := ARRAY(SELECT workflow_id FROM perdure.ahead_of(p_run));
+    UPDATE perdure.runs SET holds_thread = true, started_at = coalesce(started_at, now())
+    WHERE id = p_run AND ended_at IS NULL AND cardinality(v_ahead) = 0;
+    RETURN v_ahead;
+END $$;
