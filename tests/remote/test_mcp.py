@@ -6,10 +6,12 @@ import sys
 
 import psutil
 import pytest
+from mcp import types
+from mcp.server import Server
 from starlette.responses import Response
 
 from perdure import END, START, Agent, Graph, MCPServer, Send
-from perdure.errors import GraphError, InvalidInput, NotFound, RemoteError, SetupError
+from perdure.errors import CutOff, GraphError, InvalidInput, NotFound, RemoteError, SetupError
 from perdure.testing import Call, ScriptedModel
 from tests.remote.tool_server import make_server
 from tests.support.graphs import Notes
@@ -35,17 +37,21 @@ def stdio_tools(ledger, *tools, **options):
     return MCPServer("shop", command=command, cwd=ROOT, env={"LEDGER": str(ledger.path)}, **options)
 
 
-def answering(status, when):
+def answering(status, when, body=None, **headers):
     """Stands in front of the server, as a gateway does."""
 
     def wrap(app):
         async def gateway(scope, receive, send):
             refuses = scope["type"] == "http" and when(dict(scope["headers"]))
-            await (Response(status_code=status) if refuses else app)(scope, receive, send)
+            await (Response(body, status, headers) if refuses else app)(scope, receive, send)
 
         return gateway
 
     return wrap
+
+
+def is_call(headers):
+    return headers.get(b"mcp-method") == b"tools/call"
 
 
 @pytest.fixture
@@ -162,13 +168,73 @@ async def test_a_stdio_server_that_dies_in_a_gated_call_leaves_its_outcome_unkno
 async def test_a_gateway_error_leaves_a_once_call_unknown_even_if_the_tool_then_goes(
     http_tools, start_agent, client, ledger
 ):
-    gateway = answering(504, lambda headers: headers.get(b"mcp-method") == b"tools/call")
+    gateway = answering(504, is_call)
     run = await start_agent([await http_tools("pay", once=True, wrap=gateway)], Call("pay"))
     [request] = await open_requests(client, run)
     assert request.kind == "outcome_unknown"
     ledger.add("offer", tools=[])
     await client.answer(request, {"paid": True})
     assert (await results(client, run))[0]["content"] == {"paid": True}
+
+
+JSON, SSE = {"Content-Type": "application/json"}, {"Content-Type": "text/event-stream"}
+RPC_ERROR = '{"jsonrpc": "2.0", "id": 1, "error": {"code": -32000, "message": "no stock"}}'
+BAD_RESULT = 'data: {"jsonrpc": "2.0", "id": 1, "result": {"content": 7}}\n\n'
+
+
+@pytest.mark.parametrize(
+    ("gateway", "error", "words"),
+    [
+        (answering(500, is_call), CutOff, "HTTP 500"),
+        (answering(524, is_call), CutOff, "HTTP 524"),
+        (answering(200, is_call, '{"jsonrpc', **JSON), CutOff, "parse"),
+        (answering(200, is_call, BAD_RESULT, **SSE), CutOff, "content"),
+        (answering(200, is_call, f"data: {'x' * 2**25}x\n\n", **SSE), CutOff, "SSE"),
+        (answering(429, is_call), RemoteError, "HTTP 429"),
+        (answering(500, is_call, RPC_ERROR, **JSON), RemoteError, "no stock"),
+    ],
+)
+async def test_a_call_has_failed_only_if_the_server_says_so(http_tools, gateway, error, words):
+    with pytest.raises(error, match=words):
+        await (await http_tools("pay", wrap=gateway)).call("pay")
+
+
+async def test_a_file_that_cannot_be_decoded_does_not_fail_its_call(
+    http_tools, start_agent, client
+):
+    [result] = await results(
+        client, await start_agent([await http_tools("smudge")], Call("smudge"))
+    )
+    assert not result["error"] and "could not go" in result["content"][0]["note"]
+
+
+async def test_a_call_that_hangs_times_out(http_tools, start_agent, client, monkeypatch):
+    monkeypatch.setattr("perdure.graph.mcp._CALL_SECONDS", 0.2)
+    [result] = await results(client, await start_agent([await http_tools("slow")], Call("slow")))
+    assert "timed out" in result["content"]
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [{None: ("a", ""), "": ("b", None)}, {None: ("a", "2"), "2": ("b", ""), "": ("a", "2")}],
+    ids=["as a cursor", "as the end"],
+)
+async def test_an_empty_cursor_is_followed(loopback, pages):
+    async def list_tools(ctx, params):
+        name, cursor = pages[params.cursor if params else None]
+        listed = types.Tool(name=name, input_schema={"type": "object"})
+        return types.ListToolsResult(tools=[listed], next_cursor=cursor)
+
+    await loopback.start(Server("paged", on_list_tools=list_tools).streamable_http_app())
+    tools = await MCPServer("paged", url=f"{loopback.url}/mcp").tools()
+    assert [tool.name for tool in tools] == ["a", "b"]
+
+
+async def test_a_redirect_to_another_origin_is_refused_at_once(http_tools, loopback):
+    elsewhere = loopback.url.replace("127.0.0.1", "localhost")
+    shop = await http_tools(wrap=answering(307, lambda headers: True, Location=elsewhere))
+    with pytest.raises(SetupError, match="has moved"):
+        await shop.tools()
 
 
 async def test_a_server_that_is_briefly_down_is_waited_for(
@@ -191,8 +257,9 @@ async def test_a_server_that_stays_down_fails_the_run_until_it_is_retried(
     assert (await results(client, await client.retry(run)))[0]["content"] == "look done"
 
 
-async def test_a_session_that_the_server_has_forgotten_is_replaced(http_tools, loopback):
-    handshake_only = answering(400, lambda h: h.get(b"mcp-method") == b"server/discover")
+@pytest.mark.parametrize("status", [400, 500])
+async def test_a_session_that_the_server_has_forgotten_is_replaced(http_tools, loopback, status):
+    handshake_only = answering(status, lambda h: h.get(b"mcp-method") == b"server/discover")
     shop = await http_tools("look", wrap=handshake_only)
     assert await shop.call("look") == "look done"
     await loopback.stop()
@@ -207,6 +274,7 @@ async def test_a_wrong_setup_is_refused_at_once(http_tools, loopback):
     for options, words in [
         ({"url": f"{loopback.url}/mcp"}, "HTTP 401"),
         ({"url": f"{loopback.url}/elsewhere", "headers": good}, "check the path"),
+        ({"url": f"{loopback.url}/mcp", "headers": {"Authorization": "key\n"}}, "line break"),
         ({"command": ["no-such-mcp-program"]}, "cannot start"),
     ]:
         with pytest.raises(SetupError, match=words):

@@ -50,6 +50,10 @@ async def call_tool(ctx, params):
     if name == "draw":
         picture = types.ImageContent(type="image", data="UE5H", mime_type="image/png")
         return types.CallToolResult(content=[text("a chart"), picture])
+    if name == "smudge":
+        return types.CallToolResult(
+            content=[types.ImageContent(type="image", data="A", mime_type="image/png")]
+        )
     if name == "slow":
         await ledger.until("slow")
     return types.CallToolResult(content=[text(f"{name} done")])

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import mcp.types
 from mcp import StdioServerParameters, stdio_client
 
-from perdure.errors import GraphError, InvalidInput, NotFound, RemoteError
+from perdure.errors import GraphError, InvalidInput, LimitExceeded, NotFound, RemoteError
 from perdure.graph.context import Context
 from perdure.graph.language import ToolSpec
 from perdure.graph.mcp_connection import Connection, Transport, over_http
@@ -24,6 +24,8 @@ from perdure.values import JsonObject, check_unicode, plain
 log = logging.getLogger("perdure.remote")
 
 Names = Collection[str]
+
+_CALL_SECONDS = 3600  # or a server that hangs, or a connection that died unnoticed, holds the run
 
 
 class MCPServer(Toolset):
@@ -50,6 +52,7 @@ class MCPServer(Toolset):
         patience: Duration = 60,
         **options: Unpack[CallOptions],
     ) -> None:
+        options.setdefault("timeout", _CALL_SECONDS)
         super().__init__(name, confirm=bool(confirm), **options)
         transport: Transport
         if url and url.startswith(("http://", "https://")) and not (command or env or cwd):
@@ -158,10 +161,13 @@ class MCPTool(Tool):
         """Base64 would fill the model's context and tell it nothing."""
         holder = block.get("resource", block)
         if (encoded := holder.pop("data", holder.pop("blob", None))) is not None:
-            file = base64.b64decode(encoded)
             media_type = holder.get("mimeType", "application/octet-stream")
-            context.emit(file=file, name=self.name, media_type=media_type)
-            holder["note"] = f"These {len(file):,} bytes went to the user as a file."
+            try:
+                file = base64.b64decode(encoded)
+                context.emit(file=file, name=self.name, media_type=media_type)
+                holder["note"] = f"These {len(file):,} bytes went to the user as a file."
+            except (ValueError, LimitExceeded) as error:  # the call itself has still succeeded
+                holder["note"] = f"This file could not go to the user: {error}"
         return block
 
 

@@ -9,12 +9,19 @@ from typing import Any
 import httpx2
 import mcp
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import METHOD_NOT_FOUND, CallToolResult, Tool
+from mcp.types import (
+    METHOD_NOT_FOUND,
+    PARSE_ERROR,
+    UNSUPPORTED_PROTOCOL_VERSION,
+    CallToolResult,
+    Tool,
+)
+from pydantic import ValidationError
 
 from perdure.errors import CutOff, PerdureError, RemoteError, SetupError
 from perdure.graph.outage import Outage
 from perdure.settings import limits
-from perdure.values import JsonObject
+from perdure.values import JsonObject, explain
 
 Transport = Callable[[], AbstractAsyncContextManager[Any]]
 
@@ -22,16 +29,36 @@ _CONNECT_SECONDS, _LIST_SECONDS = 10, 30
 _MAX_PAGES = 1000
 
 
-class _Refused(httpx2.RequestError):
-    pass
+class _BadStatus(httpx2.RequestError):
+    def __init__(self, status: int) -> None:
+        super().__init__(f"HTTP {status}")
+        self.status = status
 
 
 async def _check_status(response: httpx2.Response) -> None:
     """The client reports these as the server's own errors, and drops the status."""
-    if response.status_code in (401, 403):
-        raise _Refused(f"HTTP {response.status_code}")
-    if response.status_code in (502, 503, 504):  # a gateway's word: the call may have gone through
-        raise httpx2.RequestError(f"HTTP {response.status_code}")
+    status = response.status_code
+    if status in (401, 403, 429, 502, 503, 504):
+        raise _BadStatus(status)
+    # An older server may fail the probe in any way, and the client then tries the handshake.
+    is_probe = response.request.headers.get("mcp-method") == "server/discover"
+    if status >= 500 and not is_probe and b'"jsonrpc"' not in await response.aread():
+        raise _BadStatus(status)
+
+
+def _status(error: Exception) -> int | None:
+    return error.__cause__.status if isinstance(error.__cause__, _BadStatus) else None
+
+
+def _problem(error: Exception) -> str:
+    return f"HTTP {status}" if (status := _status(error)) else str(error) or type(error).__name__
+
+
+def _lost_the_result(error: mcp.MCPError) -> bool:
+    """The client dresses a result that it could not read as an error from the server."""
+    if isinstance(error, mcp.ConnectionClosedError):
+        return _status(error) != 429
+    return error.code == PARSE_ERROR or error.message.startswith("SSE stream failed")
 
 
 @asynccontextmanager
@@ -136,24 +163,35 @@ class Connection:
                 if isinstance(error, TimeoutError):
                     raise outage.too_long(f"it listed no tools in {limit:g} s") from None
                 self._refuse_if_lasting(error)
-                await outage.wait(str(error) or type(error).__name__)
+                await outage.wait(_problem(error))
 
     async def _all_pages(self, client: mcp.Client) -> list[Tool]:
-        tools, cursor = [], None
-        for _ in range(_MAX_PAGES):
-            page = await client.list_tools(cursor=cursor)
+        tools, cursors = [], list[str | None]([None])
+        while len(cursors) <= _MAX_PAGES:
+            page = await client.list_tools(cursor=cursors[-1])
             tools += page.tools
-            if not (cursor := page.next_cursor):
+            # "" is a cursor too. An older server that means the end by it comes round again.
+            if page.next_cursor in cursors:
                 return tools
+            cursors.append(page.next_cursor)
         raise RemoteError(f"{self._who} lists more than {_MAX_PAGES:,} pages of tools.")
 
     def _refuse_if_lasting(self, error: Exception) -> None:
-        if isinstance(error.__cause__, _Refused):
-            problem = f"refused the credentials ({error.__cause__}). Check its headers=."
+        code = error.code if isinstance(error, mcp.MCPError) else None
+        if _status(error) in (401, 403):
+            problem = f"refused the credentials ({_problem(error)}). Check its headers=."
+        elif isinstance(error.__cause__, httpx2.LocalProtocolError):  # whose text quotes the value
+            problem = "has a value in headers= that HTTP cannot carry, such as a line break."
         elif isinstance(error, FileNotFoundError | NotADirectoryError | PermissionError):
             problem = f"cannot start ({error}). Check its command= and cwd=."
-        elif isinstance(error, mcp.MCPError) and error.code == METHOD_NOT_FOUND:
+        elif isinstance(error, ValidationError):
+            problem = f"does not follow the protocol ({explain(error)})."
+        elif code == METHOD_NOT_FOUND:
             problem = "serves no tools. If it has a url=, check the path, which is often /mcp."
+        elif code == UNSUPPORTED_PROTOCOL_VERSION:
+            problem = f"speaks no version of the protocol that the mcp package does ({error})."
+        elif str(error).startswith("Redirect to"):  # another origin must not get the headers
+            problem = f"has moved. {error}"
         else:
             return
         raise SetupError(f"{self._who} {problem}") from None
@@ -163,11 +201,14 @@ class Connection:
         try:
             async with self._session().client() as client:
                 return await client.call_tool(name, arguments, meta=meta)
-        except mcp.ConnectionClosedError as error:
-            self._refuse_if_lasting(error)
-            raise CutOff(
-                f"The connection to {self._who} was lost during the call of {name!r}. "
-                "It may or may not have taken effect."
-            ) from None
+        except ValidationError as error:
+            problem = explain(error)
         except mcp.MCPError as error:
-            raise RemoteError(f"{self._who} failed the call of {name!r}: {error}") from None
+            problem = _problem(error)
+            if not _lost_the_result(error):
+                raise RemoteError(f"{self._who} failed the call of {name!r}: {problem}") from None
+            self._refuse_if_lasting(error)
+        raise CutOff(
+            f"No result came from {self._who} for the call of {name!r} ({problem}). "
+            "It may or may not have taken effect."
+        )
