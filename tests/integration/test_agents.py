@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from pydantic import BaseModel
 
 from perdure import Agent, Context, tool
@@ -175,3 +176,49 @@ async def test_a_predicate_decides_which_calls_need_approval(serve, client):
     await serve(Agent("refunds", ScriptedModel([calls, "ok"]), tools=[by_name, as_one]))
     requests = await open_requests(client, await client.start("refunds", "go"), 2)
     assert [request.arguments for request in requests] == [{"cents": 500}] * 2
+
+
+async def test_a_predicate_with_a_misnamed_parameter_lets_no_call_through(serve, client, ledger):
+    deploy = tool(
+        lambda environment: ledger.add("ran"), name="deploy", confirm=lambda e: e == "prod"
+    )
+    model = ScriptedModel([Call("deploy", environment="prod"), "ok"])
+    await serve(Agent("ops", model, tools=[deploy]))
+    [result] = await results_of(client, await client.result(await client.start("ops", "go")))
+    assert "one of them: environment" in result["content"] and not ledger.names()
+
+
+@pytest.mark.parametrize("second", ["Here it is.", ""])
+async def test_an_empty_reply_is_asked_for_again_once(serve, client, second):
+    await serve(Agent("shy", ScriptedModel(["\n", second])))
+    assert (await client.result(await client.start("shy", "go"))).output == {"answer": second}
+
+
+@pytest.mark.parametrize("kept", [slice(0), slice(2), slice(2, None)])
+async def test_compaction_that_leaves_an_invalid_conversation_says_so(serve, client, kept):
+    async def careless(messages, budget, ctx):
+        return messages[kept]
+
+    page = tool(lambda: "word " * 300, name="page")
+    model = ScriptedModel([Call("page")])
+    await serve(Agent("reader", model, tools=[page], context_window=200, compact=careless))
+    assert "compact=" in (await client.result(await client.start("reader", "go"))).error.message
+
+
+async def test_instructions_can_come_from_an_async_function(serve, client):
+    class Parrot(ScriptedModel):
+        async def stream(self, prompt, on_text):
+            return await ScriptedModel([prompt.instructions]).stream(prompt, on_text)
+
+    async def instructions(ctx):
+        return ctx.thread_id
+
+    await serve(Agent("parrot", Parrot([]), instructions=instructions))
+    run = await client.result(await client.start("parrot", "go"))
+    assert run.output == {"answer": run.thread_id}
+
+
+async def test_a_tool_cannot_take_the_name_of_the_structured_answer(serve, client):
+    twin = tool(lambda: 1, name="final_result")
+    await serve(Agent("judge", ScriptedModel([]), tools=[twin], output=int))
+    assert "Rename one" in (await client.result(await client.start("judge", "go"))).error.message

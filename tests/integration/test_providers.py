@@ -1,19 +1,31 @@
 """Real provider clients, through Pydantic AI, against a scripted server."""
 
+import asyncio
 import json
 import time
 from contextlib import ExitStack
 
+import httpx2
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 from pydantic_ai.messages import ModelResponse, TextPart
+from pydantic_ai.models import infer_model
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 
 from perdure import Agent, tool
+from perdure.graph.language import Prompt, language_model
+from perdure.graph.transcript import user_message
 from perdure.values import new_id
 from tests.support.graphs import chain
 from tests.support.provider import Reply, chat, provider
 from tests.support.waiting import events_so_far, shown_text
+
+ANTHROPIC_TEXT = ({"type": "text", "text": ""}, {"type": "text_delta", "text": "Three."})
+RESPONSES_TEXT = (
+    {"type": "message", "id": "m", "role": "assistant", "status": "in_progress", "content": []},
+    {"type": "response.output_text.delta", "delta": "Three.", "logprobs": []},
+)
 
 
 @tool
@@ -66,7 +78,7 @@ async def test_a_tool_loop_over_chat_completions(serve, client, scripted):
     assert good["content"] == "3" and "Invalid arguments" in bad["content"]
 
 
-def anthropic(*blocks):
+def anthropic(*blocks, stop="end_turn"):
     message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": []}
     usage = {"input_tokens": 7, "output_tokens": 0}
     events = [{"type": "message_start", "message": message | {"usage": usage}}]
@@ -74,7 +86,7 @@ def anthropic(*blocks):
         events.append({"type": "content_block_start", "index": index, "content_block": block})
         events += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
         events.append({"type": "content_block_stop", "index": index})
-    end = {"delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 3}}
+    end = {"delta": {"stop_reason": stop}, "usage": {"output_tokens": 3}}
     return Reply([*events, {"type": "message_delta", **end}, {"type": "message_stop"}])
 
 
@@ -88,8 +100,8 @@ async def test_anthropic_gets_its_signed_reasoning_back(serve, client, scripted)
         {"type": "tool_use", "id": "t1", "name": "add", "input": {}},
         {"type": "input_json_delta", "partial_json": '{"a": 2}'},
     )
-    text = ({"type": "text", "text": ""}, {"type": "text_delta", "text": "Three."})
-    model, requests = scripted(anthropic(thinking, call), anthropic(text), kind="anthropic")
+    replies = anthropic(thinking, call), anthropic(ANTHROPIC_TEXT)
+    model, requests = scripted(*replies, kind="anthropic")
     run = await ask(serve, client, model, tools=[add])
     assert (run.output, run.usage.input_tokens) == ({"answer": "Three."}, 14)
     _, assistant, results = requests[1]["messages"]
@@ -97,7 +109,7 @@ async def test_anthropic_gets_its_signed_reasoning_back(serve, client, scripted)
     assert results["content"][0]["tool_use_id"] == "t1"
 
 
-def responses(item, *deltas):
+def responses(item, *deltas, status="completed", **ending):
     response = {"id": "r", "object": "response", "created_at": 1, "model": "m", "output": []}
     usage = {"input_tokens": 4, "output_tokens": 2, "total_tokens": 6}
     events = [
@@ -105,8 +117,8 @@ def responses(item, *deltas):
         {"type": "response.output_item.added", "output_index": 0, "item": item},
         *({"output_index": 0, "content_index": 0, "item_id": item["id"]} | d for d in deltas),
         {
-            "type": "response.completed",
-            "response": response | {"status": "completed", "usage": usage},
+            "type": f"response.{status}",
+            "response": response | {"status": status, "usage": usage} | ending,
         },
     ]
     return Reply([event | {"sequence_number": n} for n, event in enumerate(events)])
@@ -120,15 +132,7 @@ async def test_a_tool_loop_over_openais_responses(serve, client, scripted):
         "name": "add",
         "arguments": '{"a":2}',
     }
-    text = {
-        "type": "message",
-        "id": "m",
-        "role": "assistant",
-        "status": "in_progress",
-        "content": [],
-    }
-    delta = {"type": "response.output_text.delta", "delta": "Three.", "logprobs": []}
-    model, requests = scripted(responses(call), responses(text, delta), kind="openai")
+    model, requests = scripted(responses(call), responses(*RESPONSES_TEXT), kind="openai")
     run = await ask(serve, client, model, tools=[add])
     assert (run.output, run.usage.output_tokens) == ({"answer": "Three."}, 4)
     assert requests[1]["input"][-1] == {
@@ -209,10 +213,137 @@ async def test_a_token_limit_ends_a_runaway(serve, client, scripted):
     assert "20 tokens" in run.error.message
 
 
+OUT_OF_TOKENS = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+
+
 @pytest.mark.parametrize(
-    ("reply", "words"),
-    [(chat("Well", finish="content_filter"), "filtered"), (chat(finish="length"), "max_tokens")],
+    ("kind", "reply", "words"),
+    [
+        ("openai-chat", chat("Well", finish="content_filter"), "filtered"),
+        ("openai-chat", chat(finish="length"), "max_tokens"),
+        ("openai-chat", chat("It is not", finish="length"), "max_tokens"),
+        ("openai-chat", chat(calls=[("add", "")], finish="length"), "max_tokens"),
+        ("openai", responses(*RESPONSES_TEXT, **OUT_OF_TOKENS), "max_tokens"),
+        ("anthropic", anthropic(ANTHROPIC_TEXT, stop="max_tokens"), "max_tokens"),
+        ("anthropic", anthropic(ANTHROPIC_TEXT, stop="pause_turn"), "suspended"),
+    ],
 )
-async def test_a_filtered_or_unbegun_reply_is_no_answer(serve, client, scripted, reply, words):
-    model, _ = scripted(reply)
-    assert words in (await ask(serve, client, model)).error.message
+async def test_a_reply_that_is_not_whole_is_no_answer(serve, client, scripted, kind, reply, words):
+    model, requests = scripted(reply, kind=kind)
+    run = await ask(serve, client, model, tools=[add])
+    assert (run.status, len(requests)) == ("failed", 1) and words in run.error.message
+    assert run.usage.output_tokens > 0
+    assert shown_text(await events_so_far(client, run)) == ""
+
+
+async def test_a_reply_that_fills_the_window_is_asked_for_again(serve, client, scripted):
+    full = anthropic(ANTHROPIC_TEXT, stop="model_context_window_exceeded")
+    model, requests = scripted(full, anthropic(ANTHROPIC_TEXT), kind="anthropic")
+    run = await ask(serve, client, model)
+    assert (shown_text(await events_so_far(client, run)), len(requests)) == ("Three.", 2)
+
+
+def ending_in(event):
+    return Reply([*chat("Wrong", cut="quietly").events, event])
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        chat("Wrong", finish="insufficient_system_resource"),
+        ending_in("{not json"),
+        ending_in({"error": {"message": "Oops", "type": "server_error"}}),
+        Reply(chat("Wrong").events, headers={"Content-Encoding": "gzip"}),
+        Reply(status=409),
+        Reply(),
+    ],
+    ids=["gave up", "bad chunk", "error event", "bad encoding", "409", "no events"],
+)
+async def test_a_failure_that_may_pass_is_retried(serve, client, scripted, failure):
+    model, _ = scripted(failure, chat("Right."))
+    run = await ask(serve, client, model)
+    assert shown_text(await events_so_far(client, run)) == "Right.", run.error
+    assert run.output == {"answer": "Right."}
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        ending_in({"error": {"message": "No", "type": "invalid_request_error"}}),
+        Reply(status=500, headers={"x-should-retry": "false"}),
+        Reply(status=429, error={"message": "No credit", "code": "insufficient_quota"}),
+    ],
+    ids=["rejected midway", "told not to", "no quota"],
+)
+async def test_a_failure_that_will_last_is_not_retried(serve, client, scripted, failure):
+    model, requests = scripted(failure)
+    assert ((await ask(serve, client, model)).error.code, len(requests)) == ("model_error", 1)
+
+
+async def test_a_raw_transport_error_is_retried_and_not_quoted(serve, client):
+    errors = [httpx2.LocalProtocolError("Illegal header value b'Bearer secret'")]
+
+    def flaky(messages, info):
+        if errors:
+            raise errors.pop()
+        return ModelResponse([TextPart("Hello.")])
+
+    run = await ask(serve, client, FunctionModel(flaky))
+    [failed] = await events_so_far(client, run, "step_failed")
+    assert run.output == {"answer": "Hello."} and "secret" not in str(failed.data)
+
+
+async def test_instances_and_fallbacks_are_retried_by_perdure_alone(serve, client, scripted):
+    name, requests = scripted(Reply(status=401), Reply(status=503), chat("Done."))
+    run = await ask(serve, client, FallbackModel(infer_model(name), infer_model(name)))
+    assert (run.output, len(requests)) == ({"answer": "Done."}, 3)
+    assert len(await events_so_far(client, run, "step_failed")) == 1
+
+
+async def test_a_made_up_tool_name_is_not_sent_back_and_results_keep_their_order(
+    serve, client, scripted
+):
+    calls = [("add", '{"a": 1}'), ("multi_tool_use.parallel", "{}")]
+    model, requests = scripted(chat("\n", calls=calls), chat("Done."))
+    await ask(serve, client, model, tools=[add], instructions="lone \ud800")
+    _, _, assistant, *results = requests[1]["messages"]
+    sent = assistant["tool_calls"]
+    assert "." not in sent[1]["function"]["name"] and not assistant.get("content")
+    assert [each["tool_call_id"] for each in results] == [call["id"] for call in sent]
+
+
+class Tree(BaseModel):
+    branches: list["Tree"]
+
+
+@pytest.mark.parametrize(
+    ("output", "given", "answer"),
+    [(Tree, {"branches": []}, {"branches": []}), (RootModel[list[int]], {"result": [1]}, [1])],
+)
+async def test_the_schema_of_any_output_is_an_object(
+    serve, client, scripted, output, given, answer
+):
+    model, requests = scripted(chat(calls=[("final_result", json.dumps(given))]))
+    assert (await ask(serve, client, model, output=output)).output == {"answer": answer}
+    assert requests[0]["tools"][0]["function"]["parameters"]["type"] == "object"
+
+
+async def test_a_plain_function_can_generate_twice_with_one_client(serve, client, scripted):
+    name, _ = scripted(chat("One."), chat("Two."))
+    model = infer_model(name)
+
+    def write(state, ctx):
+        return {"value": [asyncio.run(ctx.generate(each, model=model)) for each in "ab"]}
+
+    await serve(chain("generate", write=write))
+    run = await client.result(await client.start("generate", {}))
+    assert not await events_so_far(client, run, "step_failed")
+    assert run.output["value"] == ["One.", "Two."]
+
+
+async def test_a_model_name_outlives_a_workers_event_loop(scripted):
+    name, _ = scripted(chat("One."), chat("Two."))
+    for text in ("One.", "Two."):
+        call = language_model(name).stream(Prompt([user_message("go")]), lambda text: None)
+        message, _ = await asyncio.to_thread(asyncio.run, call)
+        assert message["text"] == text

@@ -18,7 +18,7 @@ class Reply:
     cut: str | None = None
 
 
-def chat(*texts, calls=(), cut=None, finish="stop"):
+def chat(*texts, calls=(), cut=None, finish=None):
     """In the format of OpenAI's chat completions."""
 
     def chunk(delta, finish=None):
@@ -39,13 +39,15 @@ def chat(*texts, calls=(), cut=None, finish="stop"):
     if not cut:
         usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
         events += [
-            chunk({}, "tool_calls" if calls else finish),
+            chunk({}, finish or ("tool_calls" if calls else "stop")),
             chunk({}) | {"choices": [], "usage": usage},
         ]
     return Reply(events, cut=cut)
 
 
 def _frame(event):
+    if isinstance(event, str):
+        return f"data: {event}\n\n"
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n"
 
@@ -56,6 +58,8 @@ def provider(*replies):
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"  # keeps connections open, as real providers do
+
         def do_POST(self):
             requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             reply = replies[len(requests) - 1]
@@ -74,6 +78,7 @@ def provider(*replies):
                 self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(body)
+            self.close_connection = reply.cut is not None
 
         def log_message(self, *args):
             pass

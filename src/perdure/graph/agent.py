@@ -2,10 +2,10 @@
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError, create_model
+from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError, create_model
 
 from perdure.errors import InvalidInput
 from perdure.graph.compaction import Compaction, keep_recent
@@ -15,7 +15,7 @@ from perdure.graph.language import ToolSpec
 from perdure.graph.model_step import ModelNode
 from perdure.graph.plan import END, START, Plan, Task
 from perdure.graph.questions import seconds
-from perdure.graph.tool import Toolset, tool
+from perdure.graph.tool import Toolset, object_schema, tool
 from perdure.graph.tool_step import ToolNode
 from perdure.graph.transcript import user_message
 from perdure.graph.typed import revive
@@ -46,10 +46,11 @@ class FinalTool:
 
     def __init__(self, output: Any) -> None:
         # Providers take only an object as a tool's arguments.
-        self._wrapped = not (isinstance(output, type) and issubclass(output, BaseModel))
+        is_model = isinstance(output, type) and issubclass(output, BaseModel)
+        self._wrapped = not is_model or issubclass(output, RootModel)
         model = create_model("Result", result=(output, ...)) if self._wrapped else output
         self._adapter: TypeAdapter[Any] = TypeAdapter(model)
-        self.spec = ToolSpec(self.name, "Give the final answer.", self._adapter.json_schema())
+        self.spec = ToolSpec(self.name, "Give the final answer.", object_schema(model))
 
     def answer(self, arguments: Any) -> Any:
         try:
@@ -71,7 +72,7 @@ class Agent(Graph):
         name: str,
         model: Any = None,
         *,
-        instructions: str | Callable[[Context], str] = "",
+        instructions: str | Callable[[Context], str | Awaitable[str]] = "",
         tools: Sequence[Toolset | Graph | Callable[..., Any]] = (),
         output: Any = None,
         description: str = "",

@@ -5,10 +5,13 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any
 
+from cachetools import LRUCache, cached
+
 from perdure.errors import ModelError
-from perdure.graph.runtime import Runtime
+from perdure.graph.runtime import Runtime, user_loop
 from perdure.graph.transcript import Message
 from perdure.records import Usage
 from perdure.settings import Settings
@@ -45,6 +48,14 @@ class ContextOverflow(ModelError):
     pass
 
 
+class FlawedReply(Exception):
+    """A reply that cannot be used, but was paid for."""
+
+    def __init__(self, error: ModelError, usage: Usage) -> None:
+        self.error = error
+        self.usage = usage
+
+
 class LanguageModel(ABC):
     name: str
     provider = "custom"
@@ -58,24 +69,21 @@ class LanguageModel(ABC):
         """One attempt. The message's text is all that was passed to `on_text`."""
 
 
-# By identity, since Pydantic AI models are not hashable. Each entry keeps its key's object alive.
-_adapters: dict[str | int, LanguageModel] = {}
-
-
 def language_model(model: Any) -> LanguageModel:
     if isinstance(model, LanguageModel):
         return model
     model = model or Settings.load().model
     if not model:
         raise ModelError("No model is chosen. Pass model=, or set PERDURE_MODEL=openai:gpt-5.")
-    key = model if isinstance(model, str) else id(model)
-    if key not in _adapters:
-        from perdure.graph.providers import ProviderModel  # Pydantic AI takes seconds to import
+    return _adapter(model)
 
-        if len(_adapters) >= 256:
-            del _adapters[next(iter(_adapters))]
-        _adapters[key] = ProviderModel(model)
-    return _adapters[key]
+
+# By identity, since Pydantic AI models are not hashable. Each entry keeps its key's object alive.
+@cached(LRUCache(256), key=lambda it: it if isinstance(it, str) else id(it), lock=Lock())
+def _adapter(model: Any) -> LanguageModel:
+    from perdure.graph.providers import ProviderModel  # Pydantic AI takes seconds to import
+
+    return ProviderModel(model)
 
 
 async def respond(
@@ -93,25 +101,35 @@ async def respond(
         shown.append(text)
         runtime.emit("token", {"stream": stream, "text": text}, f"stream:{stream_name}")
 
+    async def ask() -> tuple[Message, Usage]:
+        try:
+            message, usage = await model.stream(prompt, on_text)
+        except FlawedReply as flawed:
+            runtime.emit("usage", {"model": model.name, **dict(flawed.usage)})
+            raise flawed.error from None
+        runtime.emit("usage", {"model": model.name, **dict(usage)})
+        return message, usage
+
     attempt = 0
     while True:
         attempt += 1
         call = ModelCall(model.provider, model.name, attempt)
         try:
             with call.asking(prompt.instructions, prompt.messages):
-                message, usage = await model.stream(prompt, on_text)
+                # The loop of a plain function's `asyncio.run` is not the one that clients live on.
+                message, usage = await (runtime.in_user_loop(ask) if user_loop.get(None) else ask())
                 call.answered(message, usage)
-        except PassingModelError as error:
-            if attempt == MAX_ATTEMPTS:
-                raise ModelError(f"{error} (tried {attempt} times)") from error
+            return message | {"usage": dict(usage)}
+        except ModelError as error:
             if shown:
                 shown.clear()
                 runtime.emit("reset", {"stream": stream})
+            if not isinstance(error, PassingModelError):
+                raise
+            if attempt == MAX_ATTEMPTS:
+                raise ModelError(f"{error} (tried {attempt} times)") from error
             backoff = min(2 ** (attempt - 2), _MAX_BACKOFF_SECONDS) * random.uniform(0.75, 1)
             delay = max(error.retry_after or 0, backoff)
             failure = {"code": error.code, "message": str(error)}
             runtime.emit("step_failed", {"error": failure, "retry_in": round(delay, 2)})
             await asyncio.sleep(delay)
-        else:
-            runtime.emit("usage", {"model": model.name, **dict(usage)})
-            return message | {"usage": dict(usage)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from perdure.graph.runtime import Runtime
 from perdure.graph.transcript import (
     Message,
     assistant_message,
+    can_be_sent,
     estimate_tokens,
     last_turn,
     tool_message,
@@ -29,8 +31,9 @@ if TYPE_CHECKING:
     from perdure.graph.agent import Agent
 
 _COMPACT_AT, _COMPACT_TO = 0.8, 0.5  # shares of the context window
-_MAX_OVERFLOWS = 3
+_MAX_SHRINKS = 2  # after the provider has said that a request is too long
 _CUT_OFF = "Your reply was cut off. Give it again in full."
+_EMPTY = "Your reply was empty. Give your answer."
 
 
 @dataclass(kw_only=True)
@@ -104,10 +107,10 @@ class _Turn:
 
     async def _tools(self) -> tuple[dict[str, str], list[ToolSpec]]:
         """The node that serves each tool, and what to tell the model."""
-        routes, specs = {}, []
+        routes, specs, final = {}, [], self._agent.final_tool
         for toolset in self._agent.toolsets:
             for tool in await toolset.tools():
-                if tool.name in routes:
+                if tool.name in routes or (final and tool.name == final.name):
                     raise self._agent.error(
                         f"two of its tools are named {tool.name!r}. "
                         "Rename one, or give its MCP server a prefix=."
@@ -127,21 +130,32 @@ class _Turn:
         window = agent.context_window or model.context_window
         if window and self._tokens > window * _COMPACT_AT:
             await self._compact(int(window * _COMPACT_TO))
-        instructions = agent.instructions
-        if callable(instructions):
-            instructions = instructions(Context(self._runtime))
+        instructions = await self._instructions()
         output = agent.final_tool.spec if agent.final_tool else None
-        for _ in range(_MAX_OVERFLOWS):
+        shrinks = 0
+        while True:
             prompt = Prompt(self._messages(), instructions or None, tools, output, agent.settings)
             try:
                 return await respond(model, prompt, self._runtime, "model", self.shown)
             except ContextOverflow as error:
-                overflow = str(error)
-                await self._compact(estimate_tokens(prompt.messages) // 2)
-        raise ModelError(f"{overflow} Compacting did not help: shorten the latest input.")
+                if (shrinks := shrinks + 1) > _MAX_SHRINKS:
+                    raise ModelError(
+                        f"{error} Compacting did not help: shorten the latest input."
+                    ) from None
+            await self._compact(estimate_tokens(prompt.messages) // 2)
+
+    async def _instructions(self) -> str:
+        given = self._agent.instructions
+        text = given(Context(self._runtime)) if callable(given) else given
+        return await text if inspect.isawaitable(text) else text
 
     async def _compact(self, budget: int) -> None:
         kept = await self._agent.compact(plain(self._messages()), budget, Context(self._runtime))
+        if not can_be_sent(kept):
+            raise self._agent.error(
+                "its compact= must return messages that keep each call together with its result, "
+                "and end with a user's message or a result."
+            )
         self._tokens = estimate_tokens(kept)
         since = len(self._transcript)
         while kept and since and kept[-1] == self._transcript[since - 1]:  # stored once already
@@ -153,32 +167,34 @@ class _Turn:
         """Answers the calls that need no step of their own, and says what comes next."""
         final, calls = self._agent.final_tool, reply["calls"]
         added, pending = [*self._arrived, reply], []
-        answer: JsonObject = {}
+
+        def answered(answer: Any) -> JsonObject:
+            return {"transcript": added, "pending": None, "answer": answer}
+
         for position, call in enumerate(calls):
             if call["name"] in routes:
                 pending.append([routes[call["name"]], position, call["name"]])
-            elif not (final and call["name"] == final.name):
+                continue
+            if not (final and call["name"] == final.name):
                 known = ", ".join(routes) or "none"
                 problem = f"There is no tool {call['name']!r}. The tools are: {known}."
-                added.append(tool_message(call, problem, error=True))
             elif len(calls) > 1:
                 problem = "Call this alone, once you have the other tools' results."
-                added.append(tool_message(call, problem, error=True))
             else:
                 try:
-                    answer = {"answer": self._structured(call["arguments"])}
-                    added.append(tool_message(call, "Accepted."))
+                    answer = final.answer(call["arguments"])
                 except InvalidInput as error:
-                    added.append(tool_message(call, f"Invalid arguments. {error}", error=True))
-        if not calls and final is None:
-            answer = {"answer": reply["text"]}
-        elif not calls and final:
-            with suppress(ValueError, InvalidInput):
-                answer = {"answer": self._structured(json.loads(reply["text"]))}
-            if not answer:
-                added.append(user_message(f"Give your answer by calling {final.name}."))
-        return {"transcript": added, "pending": None if answer else pending} | answer
-
-    def _structured(self, arguments: Any) -> Any:
-        assert self._agent.final_tool
-        return self._agent.final_tool.answer(arguments)
+                    problem = f"Invalid arguments. {error}"
+                else:
+                    added.append(tool_message(call, "Accepted."))
+                    return answered(answer)
+            added.append(tool_message(call, problem, error=True))
+        if not calls and final:
+            with suppress(ValueError, RecursionError, InvalidInput):
+                return answered(final.answer(json.loads(reply["text"])))
+            added.append(user_message(f"Give your answer by calling {final.name}."))
+        elif not calls:
+            if reply["text"].strip() or self._transcript[-1] == user_message(_EMPTY):
+                return answered(reply["text"])
+            added.append(user_message(_EMPTY))
+        return {"transcript": added, "pending": pending}

@@ -1,13 +1,12 @@
-"""Real models, through Pydantic AI. No other module imports it."""
+"""Real models, through Pydantic AI, which is slow to import: load this module only on use."""
 
-import json
+import asyncio
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
-from cachetools import LRUCache
-from pydantic import ValidationError
+import httpx
+import httpx2
 from pydantic_ai import direct, exceptions, models
 from pydantic_ai import messages as wire
 from pydantic_ai.models.function import FunctionModel
@@ -16,25 +15,36 @@ from pydantic_ai.tools import ToolDefinition
 from perdure.errors import ModelError
 from perdure.graph.language import (
     ContextOverflow,
+    FlawedReply,
     LanguageModel,
     PassingModelError,
     Prompt,
     ToolSpec,
 )
-from perdure.graph.transcript import Message, assistant_message
+from perdure.graph.provider_messages import Histories, from_response
+from perdure.graph.transcript import Message
 from perdure.records import Usage
-from perdure.values import JsonObject, clip, pack
+from perdure.values import JsonObject, clip
 
-_PROVIDER_FORMAT = 1
-_PASSING = (
-    exceptions.ModelRateLimitError,
-    exceptions.ModelUnavailableError,
-    exceptions.ModelServerError,
-    exceptions.ModelConnectionError,
-    exceptions.ModelRequestTimeout,
-    exceptions.UnexpectedModelBehavior,
+_DEFAULT_SETTINGS = {
+    "max_retries": 0,  # Perdure retries, where clients can see it
+    "request_timeout": 3600,  # keep-alive pings would hold off the client's own time-out for ever
+}
+_TRANSPORT_ERRORS = (httpx.RequestError, httpx2.RequestError)
+_REQUEST_ERRORS = (
+    exceptions.AgentRunError,
+    exceptions.UserError,
+    exceptions.FallbackExceptionGroup,
+    *_TRANSPORT_ERRORS,
 )
-_FINAL = (exceptions.ModelQuotaExceededError, exceptions.ContentFilterError)
+_LASTING_ERRORS = (
+    exceptions.ModelRequestRejectedError,
+    exceptions.ModelQuotaExceededError,
+    exceptions.ContentFilterError,
+    exceptions.OutputTokenLimitExceeded,
+)
+# How OpenAI-compatible servers say that they gave up. Pydantic AI passes these on unread.
+_GAVE_UP = ("error", "abort", "aborted", "insufficient_system_resource")
 
 
 class ProviderModel(LanguageModel):
@@ -42,25 +52,12 @@ class ProviderModel(LanguageModel):
         self._given = model
         self.name = model if isinstance(model, str) else model.model_name
         self.provider = model.partition(":")[0] if isinstance(model, str) else model.system
-        # Each conversation as converted so far, so that a turn converts only what is new.
-        self._converted: LRUCache[int, tuple[list[Message], list[wire.ModelMessage]]] = LRUCache(64)
+        self._histories = Histories()
 
-    @cached_property
+    @property
     def _model(self) -> models.Model:
-        if not isinstance(self._given, str):
-            return self._given
-        try:
-            model = models.infer_model(self._given)
-        except ImportError as error:
-            raise ModelError(
-                f"The model {self._given!r} needs its provider's package. Install perdure[openai] "
-                f"or perdure[anthropic], or follow Pydantic AI's advice: {error}"
-            ) from None
-        except Exception as error:  # an unknown name or a missing key
-            raise ModelError(f"The model {self._given!r} cannot be used: {error}") from None
-        if client := getattr(model, "client", None):
-            client.max_retries = 0  # Perdure retries, where clients can see it
-        return model
+        given = self._given
+        return _named(given, asyncio.get_running_loop()) if isinstance(given, str) else given
 
     @property
     def context_window(self) -> int | None:
@@ -76,24 +73,19 @@ class ProviderModel(LanguageModel):
 
         try:
             response = await self._request(prompt, show)
-        except exceptions.AgentRunError as error:
+        except _REQUEST_ERRORS as error:
             raise _translate(self.name, error) from error
-        if response.finish_reason == "content_filter":
-            raise ModelError(f"The provider of {self.name} filtered the reply. Reword the prompt.")
-        if response.finish_reason == "length" and not (texts or response.tool_calls):
-            raise ModelError(
-                f"The model {self.name} used up its output tokens before it replied. "
-                "Raise max_tokens in its settings."
-            )
-        usage = response.usage
-        return _from_response(response, "".join(texts)), Usage(
-            input_tokens=usage.input_tokens, output_tokens=usage.output_tokens
-        )
+        spent = response.usage
+        usage = Usage(input_tokens=spent.input_tokens, output_tokens=spent.output_tokens)
+        if flaw := _flaw(self.name, response):
+            raise FlawedReply(flaw, usage)
+        return from_response(response, "".join(texts)), usage
 
     async def _request(self, prompt: Prompt, show: Callable[[str], None]) -> wire.ModelResponse:
-        history = self._history(prompt)
+        model = self._model
+        history = self._histories.of(prompt.messages, prompt.instructions)
         options: dict[str, Any] = {
-            "model_settings": prompt.settings,
+            "model_settings": _default_settings(model) | (prompt.settings or {}),
             "model_request_parameters": models.ModelRequestParameters(
                 function_tools=[_definition(tool, "function") for tool in prompt.tools],
                 output_tools=[_definition(prompt.output, "output")] if prompt.output else [],
@@ -101,52 +93,49 @@ class ProviderModel(LanguageModel):
                 allow_text_output=prompt.output is None,
             ),
         }
-        if not _can_stream(self._model):
-            response = await direct.model_request(self._model, history, **options)
+        if not _can_stream(model):
+            response = await direct.model_request(model, history, **options)
             show(response.text or "")
             return response
-        async with direct.model_request_stream(self._model, history, **options) as stream:
+        async with direct.model_request_stream(model, history, **options) as stream:
             async for event in stream:
-                if isinstance(event, wire.PartStartEvent):
-                    if isinstance(event.part, wire.TextPart):
-                        show(event.part.content)
-                elif isinstance(event, wire.PartDeltaEvent) and isinstance(
-                    event.delta, wire.TextPartDelta
-                ):
-                    show(event.delta.content_delta)
+                match event:
+                    case (
+                        wire.PartStartEvent(part=wire.TextPart(content=text))
+                        | wire.PartDeltaEvent(delta=wire.TextPartDelta(content_delta=text))
+                    ):
+                        show(text)
             response = stream.get()
-        if self._model.base_url and _stopped_short(response):
+        if model.base_url and _stopped_short(response):
             raise PassingModelError(
                 f"The model {self.name} ended its stream with no finish reason."
             )
         return response
 
-    def _history(self, prompt: Prompt) -> list[wire.ModelMessage]:
-        messages = prompt.messages
-        seen, history = self._converted.get(id(messages[0]), ([], []))
-        if messages[: len(seen)] != seen:  # quick, since list equality tries identity first
-            seen, history = [], []
-        history = list(history)
-        for message in messages[len(seen) :]:
-            _append(history, _well_formed(message))
-        if len(messages) > 1:
-            self._converted[id(messages[0])] = (messages, history)
-        last = history[-1]
-        assert isinstance(last, wire.ModelRequest)
-        return [*history[:-1], replace(last, instructions=prompt.instructions)]
+
+@lru_cache(maxsize=256)
+def _named(name: str, loop: asyncio.AbstractEventLoop) -> models.Model:
+    """One for each event loop, since a client's connections belong to the loop that opened them."""
+    try:
+        return models.infer_model(name)
+    except ImportError as error:
+        raise ModelError(
+            f"The model {name!r} needs its provider's package. Install perdure[openai] "
+            f"or perdure[anthropic], or follow Pydantic AI's advice: {error}"
+        ) from None
+    except Exception as error:  # an unknown name or a missing key
+        raise ModelError(f"The model {name!r} cannot be used: {error}") from None
+
+
+def _default_settings(model: models.Model) -> JsonObject:
+    left_alone = {*(model.settings or ()), *model.unsupported_settings}
+    return {name: value for name, value in _DEFAULT_SETTINGS.items() if name not in left_alone}
 
 
 def _can_stream(model: models.Model) -> bool:
     if isinstance(model, FunctionModel):
         return model.stream_function is not None
     return type(model).request_stream is not models.Model.request_stream
-
-
-def _stopped_short(response: wire.ModelResponse) -> bool:
-    """A proxy can close a stream cleanly halfway, and Pydantic AI may then assume it finished."""
-    if "finish_reason" in (response.provider_details or {}):
-        return False
-    return response.finish_reason is None or not response.usage.output_tokens
 
 
 def _definition(tool: ToolSpec, kind: Any) -> ToolDefinition:
@@ -158,78 +147,65 @@ def _definition(tool: ToolSpec, kind: Any) -> ToolDefinition:
     )
 
 
-def _well_formed(message: Message) -> Message:
-    """Lone surrogates are stored faithfully, but no provider can be sent one."""
-    return dict(json.loads(pack(message).decode(errors="replace")))
+def _stopped_short(response: wire.ModelResponse) -> bool:
+    """A proxy can close a stream cleanly halfway, and Pydantic AI may then assume it finished."""
+    if response.state == "suspended" or response.finish_reason == "content_filter":
+        return False
+    if "finish_reason" in (response.provider_details or {}):
+        return False
+    return response.finish_reason is None or not response.usage.output_tokens
 
 
-def _append(history: list[wire.ModelMessage], message: Message) -> None:
-    part: wire.ModelRequestPart
-    if message["role"] == "assistant":
-        history.append(_to_response(message))
-        return
-    if message["role"] == "user":
-        part = wire.UserPromptPart(message["text"])
-    else:
-        content = message["content"]
-        if note := message.get("note"):
-            content = {"note": note, "result": content}
-        outcome: Any = "failed" if message["error"] else "success"
-        part = wire.ToolReturnPart(message["name"], content, message["call_id"], outcome=outcome)
-    # Providers want one turn's tool results, and any user text after them, in one message.
-    earlier = history.pop().parts if history and history[-1].kind == "request" else []
-    history.append(wire.ModelRequest([*earlier, part]))
+def _flaw(model: str, response: wire.ModelResponse) -> ModelError | None:
+    """Why a reply that arrived is not a whole one. Its text and its calls must then not be used."""
+    details = response.provider_details or {}
+    said = details.get("finish_reason")
+    if response.finish_reason == "content_filter":
+        refusal = f" It said: {clip(str(why), 500)}" if (why := details.get("refusal")) else ""
+        return ModelError(
+            f"The provider of {model} filtered the reply. Reword the prompt.{refusal}"
+        )
+    if said in ("model_context_window_exceeded", "model_length"):
+        return ContextOverflow(f"The model {model} filled its context window as it replied.")
+    if response.finish_reason == "length":
+        return ModelError(
+            f"The model {model} used up its output tokens before it finished its reply. "
+            'Raise settings={"max_tokens": ...} or ask for less, and retry the run.'
+        )
+    if response.state == "suspended":
+        return ModelError(
+            f"The model {model} suspended its reply, which Perdure cannot take up again. "
+            "Turn off background mode and the provider's own tools."
+        )
+    if response.finish_reason == "error" or said in _GAVE_UP:
+        return PassingModelError(f"The model {model} broke off its reply ({said or 'error'}).")
+    return None
 
 
-def _to_response(message: Message) -> wire.ModelMessage:
-    provider = message.get("provider")
-    if provider and provider["format"] == _PROVIDER_FORMAT:
-        try:
-            return wire.ModelMessagesTypeAdapter.validate_python([provider["message"]])[0]
-        except ValidationError:
-            pass  # written by a newer Pydantic AI: the plain form below still holds
-    parts: list[wire.ModelResponsePart] = [
-        wire.ToolCallPart(call["name"], call["arguments"], call["id"]) for call in message["calls"]
-    ]
-    if message["text"] or not parts:
-        parts.insert(0, wire.TextPart(message["text"] or "(no reply)"))
-    return wire.ModelResponse(parts)
-
-
-def _from_response(response: wire.ModelResponse, text: str) -> Message:
-    calls: list[JsonObject] = []
-    for part in response.tool_calls:
-        # Some local servers number no calls, or give them all one id.
-        if not part.tool_call_id or any(call["id"] == part.tool_call_id for call in calls):
-            part.tool_call_id = f"{part.tool_call_id or 'call'}_{len(calls)}"
-        calls.append({"id": part.tool_call_id, "name": part.tool_name, "arguments": _parsed(part)})
-    message = assistant_message(text, calls)
-    if any(
-        not isinstance(part, wire.TextPart | wire.ToolCallPart) or part.provider_details
-        for part in response.parts
-    ):
-        stored = wire.ModelMessagesTypeAdapter.dump_python([response], mode="json")[0]
-        message["provider"] = {"format": _PROVIDER_FORMAT, "message": stored}
-    return message
-
-
-def _parsed(call: wire.ToolCallPart) -> JsonObject | str:
-    """Text that is not a JSON object is kept as it is, and goes back to the model as an error."""
-    if not isinstance(call.args, str) or not call.args.strip():
-        return call.args if isinstance(call.args, dict) else {}
-    try:
-        arguments = json.loads(call.args)
-    except (ValueError, RecursionError):
-        return call.args
-    return arguments if isinstance(arguments, dict) else call.args
-
-
-def _translate(model: str, error: exceptions.AgentRunError) -> ModelError:
+def _translate(model: str, error: Exception) -> ModelError:
+    if isinstance(error, ExceptionGroup):  # every model of a FallbackModel failed
+        each = [_translate(model, one) for one in error.exceptions]
+        mendable = (one for one in each if isinstance(one, PassingModelError | ContextOverflow))
+        return next(mendable, each[0])
+    if isinstance(error, _TRANSPORT_ERRORS):  # whose text may quote a header that holds the key
+        return PassingModelError(f"The model {model} failed: {type(error).__name__}")
     message = f"The model {model} failed: {clip(str(error), 2000)}"
     if isinstance(error, exceptions.ModelContextWindowExceededError):
         return ContextOverflow(message)
-    status = getattr(error, "status_code", 0)
-    passing = isinstance(error, _PASSING) or status in (408, 429) or status >= 500
-    if not isinstance(error, _FINAL) and (passing or getattr(error, "in_stream", False)):
+    if _may_pass(error):
         return PassingModelError(message, getattr(error, "retry_after", None))
     return ModelError(message)
+
+
+def _may_pass(error: Exception) -> bool:
+    """For a status, the rule of OpenAI's and Anthropic's own clients."""
+    if isinstance(error, _LASTING_ERRORS):
+        return False
+    if isinstance(error, exceptions.ModelHTTPError):
+        if error.provider_retry_hint is not None:
+            return error.provider_retry_hint
+        busy = isinstance(error, exceptions.ModelRateLimitError | exceptions.ModelUnavailableError)
+        return busy or error.status_code in (408, 409, 429) or error.status_code >= 500
+    if isinstance(error, exceptions.ModelAPIError):  # no status: a lost connection, or mid-stream
+        return error.provider_error_type != "invalid_request_error"
+    return isinstance(error, exceptions.UnexpectedModelBehavior)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, overload
 
 import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from perdure.errors import GraphError, InvalidInput
 from perdure.graph.context import Context, digest
@@ -33,6 +33,14 @@ def provider_safe(name: str) -> str:
     if _PROVIDER_SAFE_NAME.fullmatch(name):
         return name
     return f"{re.sub('[^A-Za-z0-9_-]', '_', name)[:55]}_{digest(name)[:8]}"
+
+
+def object_schema(model: type[BaseModel]) -> JsonObject:
+    """Pydantic gives a model that contains itself as a bare `$ref`, which providers refuse."""
+    schema = model.model_json_schema()
+    if reference := schema.pop("$ref", None):
+        return dict(schema["$defs"][reference.rpartition("/")[2]]) | schema
+    return schema
 
 
 class CallOptions(TypedDict, total=False):
@@ -59,6 +67,15 @@ class Arguments(dict[str, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(name) from None
+
+    def __eq__(self, other: object) -> bool:
+        """A misnamed parameter, as in `lambda env: env == "prod"`, must not wave calls through."""
+        if isinstance(other, str | int | float):
+            raise GraphError(
+                f"A confirm= predicate compared all the arguments with {other!r}. "
+                f"Name its parameter after one of them: {', '.join(self)}."
+            )
+        return super().__eq__(other)
 
 
 @dataclass
@@ -209,7 +226,7 @@ class GraphTool(Tool):
         super().__init__(name or graph.name, **options)
         self.subgraph = graph
         about = description or graph.description or f"Hand a task to {graph.name}."
-        self.spec = ToolSpec(self.name, about, graph.input_model.model_json_schema())
+        self.spec = ToolSpec(self.name, about, object_schema(graph.input_model))
 
     def parse(self, arguments: JsonObject) -> JsonObject:
         state = self.subgraph.opening({}, arguments)  # a predicate must see the defaults too

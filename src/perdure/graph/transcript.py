@@ -53,6 +53,21 @@ def closing_results(transcript: list[Message], finished: list[Message]) -> list[
     ]
 
 
+def can_be_sent(messages: list[Message]) -> bool:
+    """Each call has its one result before anything else is said, and it is the model's turn."""
+    open_calls: set[str] = set()
+    for message in messages:
+        if message["role"] == "tool":
+            if message["call_id"] not in open_calls:
+                return False
+            open_calls.remove(message["call_id"])
+        elif open_calls:
+            return False
+        else:
+            open_calls = {call["id"] for call in message.get("calls", ())}
+    return bool(messages) and not open_calls and messages[-1]["role"] != "assistant"
+
+
 def estimate_tokens(messages: list[Message]) -> int:
     sizes = (len(pack(message | {"provider": None})) for message in messages)
     return sum(sizes) // _BYTES_PER_TOKEN
