@@ -32,21 +32,30 @@ class Handler(BaseHTTPRequestHandler):
         body, status = self.rfile.read(int(self.headers["content-length"])), self.server.status
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.server.received.append(Received(self.path, headers, body, status))
+        self.server.answering.wait()
         self.send_response(status)
+        self.send_header("Set-Cookie", "session=1")
+        self.send_header("Retry-After", self.server.retry_after)
         self.send_header("Location", "/elsewhere")
         self.end_headers()
 
 
 class Receiver(ThreadingHTTPServer):
+    request_queue_size = 128
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.status = 204
+        self.retry_after = ""
+        self.answering = threading.Event()
+        self.answering.set()
         self.received = []
         self.host = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.host}/hook"
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def __exit__(self, *error):
+        self.answering.set()
         self.shutdown()
         self.server_close()
 

@@ -8,8 +8,12 @@ import random
 import ssl
 import time
 from base64 import b64encode
-from collections.abc import Awaitable, Callable, Mapping
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import NamedTuple
 
 import httpx
 from pydantic import PositiveInt
@@ -27,7 +31,8 @@ Render = Callable[[Delivery], Awaitable[JsonObject]]
 
 NATIVE = "perdure"
 _POLL_SECONDS = 0.5
-_IN_FLIGHT = 32
+_IN_FLIGHT = 64
+_BATCH = 16  # also a webhook's share: with this many in flight, it gets no more
 _TIMEOUT_SECONDS = 10
 _LEASE = timedelta(seconds=2 * _TIMEOUT_SECONDS)
 _MAX_BACKOFF_SECONDS = 3600
@@ -60,6 +65,11 @@ class WebhookSettings(FromEnvironment):
         return url
 
 
+class _Miss(NamedTuple):
+    problem: str
+    retry_after: float = 0
+
+
 class Courier:
     """`formats` adds kinds of body that this process can make. It leaves other kinds to others."""
 
@@ -74,61 +84,69 @@ class Courier:
         http = httpx.AsyncClient(
             trust_env=False,
             follow_redirects=False,
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # receivers share nothing
             timeout=None,
             verify=ssl.create_default_context(),
         )
-        sending: set[asyncio.Task[None]] = set()
+        sending: dict[asyncio.Task[None], str] = {}  # to which webhook
         async with http, asyncio.TaskGroup() as group:
             while True:
-                room = _IN_FLIGHT - len(sending)
-                claimed = await self._claim(room)
-                sending |= {group.create_task(self._deliver(http, each)) for each in claimed}
-                if len(claimed) < room:
+                sending = {task: to for task, to in sending.items() if not task.done()}
+                busy = [to for to, count in Counter(sending.values()).items() if count >= _BATCH]
+                claimed = await self._claim(busy, min(_BATCH, _IN_FLIGHT - len(sending)))
+                for each in claimed:
+                    sending[group.create_task(self._deliver(http, each))] = each.webhook_id
+                if not sending:
                     await asyncio.sleep(_POLL_SECONDS)
-                else:
-                    await asyncio.wait(sending, return_when=asyncio.FIRST_COMPLETED)
-                sending = {task for task in sending if not task.done()}
+                elif len(claimed) < _BATCH:
+                    await asyncio.wait(
+                        sending, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                    )
 
-    async def _claim(self, room: int) -> list[Delivery]:
-        try:
-            return await self._database.run(webhooks.claim, list(self._formats), _LEASE, room)
-        except Unavailable as error:
-            log.debug("%s", error)
-            return []
+    async def _claim(self, busy: list[str], limit: int) -> list[Delivery]:
+        with _carrying_on():
+            formats = list(self._formats)
+            return await self._database.run(webhooks.claim, formats, busy, _LEASE, limit)
+        return []
 
     async def _deliver(self, http: httpx.AsyncClient, delivery: Delivery) -> None:
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                problem = await self._post(http, delivery)
+                miss = await self._post(http, delivery)
         except TimeoutError:
-            problem = f"No answer in {_TIMEOUT_SECONDS} s."
+            miss = _Miss(f"No answer in {_TIMEOUT_SECONDS} s.")
         except (httpx.HTTPError, PerdureError) as error:
-            problem = f"{type(error).__name__}: {error}"
+            miss = _Miss(f"{type(error).__name__}: {error}")
         except Exception as error:
             log.exception("Delivery %s could not be made", delivery.id)
-            problem = type(error).__name__
-        if problem:
-            await self._note_failure(delivery, printable(clip(problem, 300)))
-        else:
-            await self._database.insist(webhooks.delivered, delivery.id)
+            miss = _Miss(type(error).__name__)
+        with _carrying_on():
+            if miss:
+                await self._note_failure(delivery, miss)
+            else:
+                await self._database.insist(webhooks.delivered, delivery.id)
 
-    async def _post(self, http: httpx.AsyncClient, delivery: Delivery) -> str | None:
-        """What went wrong, if anything."""
+    async def _post(self, http: httpx.AsyncClient, delivery: Delivery) -> _Miss | None:
         webhook = await self._database.run(webhooks.find, delivery.webhook_id)
         if webhook is None:
             return None
         url = self._settings.check(webhook.url)
-        body = json.dumps(await self._formats[webhook.format](delivery)).encode()
+        body = _strict_json(await self._formats[webhook.format](delivery))
         headers = _headers(webhook, delivery, body)
         async with http.stream("POST", url, content=body, headers=headers) as response:
-            return None if response.is_success else f"It answered {response.status_code}."
+            if response.is_success:
+                return None
+            delay = response.headers.get("retry-after", "")
+            retry_after = float(delay) if delay.isdecimal() else 0
+            return _Miss(f"It answered {response.status_code}.", retry_after)
 
-    async def _note_failure(self, delivery: Delivery, problem: str) -> None:
+    async def _note_failure(self, delivery: Delivery, miss: _Miss) -> None:
         what = f"{delivery.type} of run {delivery.run_id} to webhook {delivery.webhook_id}"
-        retry_in = None
+        problem, retry_in = printable(clip(miss.problem, 300)), None
         if delivery.attempts < self._settings.webhook_attempts:
             backoff = min(2 ** (delivery.attempts - 1), _MAX_BACKOFF_SECONDS)
-            retry_in = timedelta(seconds=backoff * random.uniform(0.75, 1))
+            wait = max(backoff * random.uniform(0.75, 1), miss.retry_after)
+            retry_in = timedelta(seconds=min(wait, _MAX_BACKOFF_SECONDS))
         await self._database.insist(webhooks.failed, delivery.id, problem, retry_in)
         if retry_in:
             log.warning("Could not deliver %s. %s Trying again later.", what, problem)
@@ -143,6 +161,22 @@ class Courier:
         if stored := await self._database.run(requests.find, delivery.request_id or ""):
             data["request"] = stored.request
         return dict(plain({"type": delivery.type, "timestamp": delivery.created_at, "data": data}))
+
+
+@contextmanager
+def _carrying_on() -> Iterator[None]:
+    """Nothing would start a courier again, and the outbox keeps what it could not settle."""
+    try:
+        yield
+    except Unavailable as error:
+        log.debug("%s", error)
+    except Exception:
+        log.exception("The webhook outbox could not be updated")
+
+
+def _strict_json(value: JsonObject) -> bytes:
+    """NaN and the infinities become null, as in the HTTP API."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None)).encode()
 
 
 def _headers(webhook: Webhook, delivery: Delivery, body: bytes) -> dict[str, str]:

@@ -83,19 +83,22 @@ async def catch_up(connection: Connection, webhook: Webhook) -> None:
 
 
 async def claim(
-    connection: Connection, formats: list[str], lease: timedelta, limit: int
+    connection: Connection, formats: list[str], skipped: list[str], lease: timedelta, limit: int
 ) -> list[Delivery]:
-    """Takes deliveries that are due. If their taker dies, they are due again after the lease."""
+    """Takes deliveries that are due. If their taker dies, they are due again after the lease.
+
+    Those of the `skipped` webhooks are left.
+    """
     rows = await connection.fetch(
         """
         UPDATE perdure.deliveries SET attempts = attempts + 1, due_at = now() + $2
         WHERE id = ANY (ARRAY(
             SELECT d.id FROM perdure.deliveries d JOIN perdure.webhooks w ON w.id = d.webhook_id
-            WHERE d.due_at <= now() AND w.format = ANY ($1)
+            WHERE d.due_at <= now() AND w.format = ANY ($1) AND w.id <> ALL ($4)
             ORDER BY d.due_at LIMIT $3 FOR UPDATE OF d SKIP LOCKED
         )) RETURNING *
         """,
-        *(formats, lease, limit),
+        *(formats, lease, limit, skipped),
     )
     return [Delivery(**row) for row in rows]
 
