@@ -1,6 +1,8 @@
 """Webhooks, and A2A push notifications on the same outbox."""
 
+import asyncio
 from base64 import b64decode
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -53,7 +55,7 @@ async def test_a_webhook_hears_signed_that_a_run_needs_a_person_and_has_ended(
 ):
     added = (await processes.run("webhook", "add", receiver.url, "--json")).json
     await serve(shipping)
-    run = await client.start(shipping)
+    run = await client.start(shipping, metadata={"score": float("nan")})
 
     opened = await receiver.wait_for(1)
     request = opened.json["data"]["request"]
@@ -64,6 +66,8 @@ async def test_a_webhook_hears_signed_that_a_run_needs_a_person_and_has_ended(
     assert (opened.json["type"], request["prompt"]) == ("request.opened", "Ship \ud800?")
     assert ended.json["type"] == "run.ended"
     assert ended.json["data"]["run"].items() >= {"id": run.id, "status": "completed"}.items()
+    assert ended.json["data"]["run"]["metadata"] == {"score": None}
+    assert "cookie" not in ended.headers
     key = b64decode(added["secret"].removeprefix("whsec_"))
     assert [each.is_signed_with(key) for each in receiver.received] == [True, True]
 
@@ -116,6 +120,49 @@ async def test_a_redirect_is_not_followed_and_the_delivery_is_given_up_visibly(
     receiver.status = 200
     await processes.run("webhook", "retry")
     assert (await receiver.wait_for(3)).status == 200
+
+
+async def test_a_receiver_says_when_to_try_again(serve, client, receiver, webhook, outbox):
+    receiver.status, receiver.retry_after = 429, "600"
+    await serve(quick)
+    await client.start(quick)
+
+    async def missed():
+        return [each for each in await outbox() if each.error]
+
+    [delivery] = await eventually(missed)
+    assert delivery.due_at > datetime.now(UTC) + timedelta(seconds=500)
+
+
+async def test_a_receiver_that_hangs_does_not_hold_up_another(
+    serve, client, backend, receiver, webhook, monkeypatch
+):
+    with Receiver() as healthy:
+        monkeypatch.setenv("PERDURE_WEBHOOK_HOSTS", f"{receiver.host},{healthy.host}")
+        receiver.answering.clear()
+        await serve(quick)
+        run = await client.result(await client.start(quick))
+        async with backend.database.connection() as connection:
+            backlog = "SELECT $1, $2 FROM generate_series(1, 200)"
+            query = f"INSERT INTO perdure.deliveries (webhook_id, run_id) {backlog}"
+            await connection.execute(query, webhook.id, run.id)
+        other = webhooks.Webhook(url=healthy.url, format=NATIVE, secret=b"key")
+        await backend.database.run(webhooks.save, other)
+        await client.start(quick)
+
+        await asyncio.wait_for(healthy.wait_for(1), 9)  # before any of the others times out
+
+
+async def test_sending_goes_on_after_an_unexpected_database_error(
+    serve, client, receiver, webhook, monkeypatch, caplog
+):
+    with monkeypatch.context() as broken:
+        broken.setattr(webhooks, "claim", lambda connection, *_: connection.fetch("SELECT 1 / 0"))
+        await serve(quick)
+        await eventually(lambda: "division by zero" in caplog.text)
+    await client.start(quick)
+
+    assert (await receiver.wait_for(1)).json["type"] == "run.ended"
 
 
 async def test_a_proxy_in_the_environment_is_not_used(
@@ -181,6 +228,7 @@ async def test_push_notifications_bring_the_task_when_it_waits_and_when_it_ends(
     assert output(task)["log"] == ["shipped"]
     assert waiting.headers["x-a2a-notification-token"] == "mine"
     assert waiting.headers["authorization"] == "Bearer pass"
+    assert waiting.headers["content-type"] == "application/a2a+json"
     assert waiting.is_signed_with(b"mine")
 
 

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import httpx
 import pytest
-from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
 from a2a.types import SendMessageRequest
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from perdure.values import new_id
-from tests.a2a.wire import data_in, kinds
+from tests.a2a.wire import data_in, kinds, official_client
 from tests.support.api import serve_process
 from workflows.planner import planner
 
@@ -47,14 +46,10 @@ async def send_with_node(folder, sdk, transport, url, fields):
 
 async def send_with_python(version, transport, url, fields):
     async with httpx.AsyncClient(timeout=60, trust_env=False) as http:
-        card = await A2ACardResolver(http, url).get_agent_card()
-        offered = [each for each in card.supported_interfaces if each.protocol_version == version]
-        card.ClearField("supported_interfaces")
-        card.supported_interfaces.extend(offered)
-        config = ClientConfig(httpx_client=http, supported_protocol_bindings=[transport])
+        client = await official_client(http, url, version, transport)
         message = {"role": "ROLE_USER", "parts": [{"text": fields.pop("text")}], **fields}
         request = ParseDict({"message": message}, SendMessageRequest())
-        events = ClientFactory(config).create(card).send_message(request)
+        events = client.send_message(request)
         return [MessageToDict(event) async for event in events]
 
 

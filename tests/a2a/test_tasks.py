@@ -1,6 +1,7 @@
 """Cards, messages in, artifacts out, and the operations on tasks."""
 
 import asyncio
+import json
 import time
 from base64 import b64encode
 from contextlib import aclosing
@@ -26,7 +27,9 @@ async def test_the_card_offers_both_protocols_at_the_public_url(serve, backend, 
     await serve(asking("shipping"))
     settings = {"public_url": "https://agents.example/x/", "root_graph": "shipping"}
     async with api_server(backend, **settings) as url:
-        card = (await http.get(url + CARD)).json()
+        response = await http.get(url + CARD)
+        card, known = response.json(), {"If-None-Match": response.headers["etag"]}
+        assert (await http.get(url + CARD, headers=known)).status_code == 304
         assert (await http.get(f"{url}/a2a/shipping{CARD}")).json() == card
         assert (await http.get(f"{url}/a2a/missing{CARD}")).status_code == 404
 
@@ -206,6 +209,7 @@ async def test_bad_calls_get_the_errors_of_the_spec(serve, peer):
     agent = peer("shipping")
     task = await agent.send("Go")
     bad_file = message({"kind": "file", "file": {"bytes": "a"}}, role="user")
+    far_future = b64encode(json.dumps({"ts": 10**40, "id": "a"}).encode()).decode()
 
     for call, error in [
         (peer("shipping", None).call("message/send", message=bad_file), "-32602 .*base64"),
@@ -220,9 +224,14 @@ async def test_bad_calls_get_the_errors_of_the_spec(serve, peer):
         (agent.send("Hi", contextId="x" * 300), "-32602"),
         (agent.get(task, historyLength=-1), "-32602"),
         (agent.call("ListTasks", pageSize=101), "-32602"),
-        (agent.call("ListTasks", pageToken="nonsense"), "-32602"),
+        (agent.call("ListTasks", pageToken="nonsense"), "-32602 pageToken"),
+        (agent.call("ListTasks", pageToken=far_future), "-32602 pageToken"),
         (agent.call("CreateTaskPushNotificationConfig", taskId=task["id"], url="x"), "-32003"),
+        (agent.call("GetTaskPushNotificationConfig", taskId=task["id"], id="x"), "-32003"),
+        (agent.call("ListTaskPushNotificationConfigs", taskId=task["id"]), "-32003"),
+        (agent.call("DeleteTaskPushNotificationConfig", taskId=task["id"], id="x"), "-32003"),
         (peer("shipping", "2.0").get(task), "-32009"),
+        (peer("shipping", "1.1").get(task), "-32009"),
     ]:
         with pytest.raises(Refused, match=error):
             await call
@@ -264,7 +273,27 @@ async def test_tasks_are_listed_newest_first_in_pages_and_by_filter(serve, peer,
     assert (await agent.get(oldest, historyLength=1))["history"] == oldest["history"][-1:]
 
 
-async def test_with_auth_a_task_is_its_callers_alone(backend, endpoints, task_queue, http):
+async def test_the_task_that_changed_last_is_listed_first(serve, peer):
+    await serve(asking(name := f"listed-{new_id()}"))
+    agent = peer(name)
+    first, second, third = [await agent.send(text) for text in "abc"]
+    await agent.send("Yes", task=first, metadata={"confirmationApproved": True})
+
+    listed, token = [], ""
+    for _ in range(3):
+        page = await agent.call("ListTasks", pageSize=1, pageToken=token)
+        listed, token = listed + page["tasks"], page["nextPageToken"]
+
+    assert [task["id"] for task in listed] == [first["id"], third["id"], second["id"]]
+    assert token == ""
+    empty = {"tasks": [], "nextPageToken": "", "pageSize": 50, "totalSize": 0}
+    assert await agent.call("ListTasks", contextId="none") == empty
+
+
+async def test_with_auth_a_task_is_its_callers_alone(
+    backend, endpoints, task_queue, http, monkeypatch
+):
+    monkeypatch.setenv("PERDURE_WEBHOOK_HOSTS", "127.0.0.1")  # so that push configs are on
     async with (
         private_backend(backend, endpoints) as (private, _),
         Worker([asking("shipping")], backend=private, grace=0).running(),

@@ -1,7 +1,9 @@
-"""A bare A2A 1.0 client over JSON-RPC, so that tests see exactly what is on the wire."""
+"""A bare A2A 1.0 client over JSON-RPC, so that tests see the wire, and the SDK's client."""
 
 import json
 from contextlib import aclosing
+
+from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
 
 from perdure.values import new_id
 
@@ -48,6 +50,15 @@ def _result(response):
     if "error" in response:
         raise Refused(response["error"])
     return response["result"]
+
+
+async def official_client(http, url, version, transport):
+    card = await A2ACardResolver(http, url).get_agent_card()
+    offered = [each for each in card.supported_interfaces if each.protocol_version == version]
+    card.ClearField("supported_interfaces")
+    card.supported_interfaces.extend(offered)
+    config = ClientConfig(httpx_client=http, supported_protocol_bindings=[transport])
+    return ClientFactory(config).create(card)
 
 
 class Peer:

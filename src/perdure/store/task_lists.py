@@ -1,11 +1,11 @@
-"""Runs as A2A lists them: by several statuses at once, by time, and with a total."""
+"""Runs as A2A lists them: by several statuses at once, by their last change, and with a total."""
 
 from datetime import datetime
 from typing import NamedTuple
 
 from perdure.records import Status
 from perdure.store.database import Connection
-from perdure.store.paging import Where, newest_first
+from perdure.store.paging import Where
 
 
 class Wanted(NamedTuple):
@@ -16,10 +16,18 @@ class Wanted(NamedTuple):
     updated_since: datetime | None
 
 
+class Place(NamedTuple):
+    updated_at: datetime
+    id: str
+
+
 async def page(
-    connection: Connection, wanted: Wanted, cursor: str | None, limit: int
-) -> tuple[list[str], str | None, int]:
-    """The ids, the next cursor, and how many there are on all pages."""
+    connection: Connection, wanted: Wanted, after: Place | None, limit: int
+) -> tuple[list[Place], int]:
+    """With how many there are on all pages.
+
+    Both queries read every match. An index on `updated_at` would have to change at every step.
+    """
     where = Where()
     where.equal(graph=wanted.graph, owner=wanted.owner, thread_id=wanted.thread_id)
     if wanted.statuses is not None:
@@ -29,6 +37,11 @@ async def page(
     total = await connection.fetchval(
         f"SELECT count(*) FROM perdure.runs WHERE {' AND '.join(where.conditions)}", *where.values
     )
-    select = "SELECT id, seq FROM perdure.runs"
-    rows, cursor = await newest_first(connection, select, where, cursor, limit)
-    return [row["id"] for row in rows], cursor, total
+    if after:
+        where.add("(updated_at, id) < ({}, {})", *after)
+    rows = await connection.fetch(
+        f"""SELECT updated_at, id FROM perdure.runs WHERE {" AND ".join(where.conditions)}
+        ORDER BY updated_at DESC, id DESC LIMIT {limit:d}""",
+        *where.values,
+    )
+    return [Place(*row) for row in rows], total

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from a2a.types import Artifact, Part, TaskArtifactUpdateEvent
 
 from perdure.graph.agent import MODEL
+from perdure.graph.remote_values import carriable
 from perdure.graph.state import public_state
 from perdure.records import Answer, Event, Request
 from perdure.server.a2a.meaning import APPROVED, FEEDBACK
-from perdure.server.a2a.parts import carriable, data_part, proto_part, text_part
+from perdure.server.a2a.parts import data_part, proto_part, text_part
 from perdure.values import JsonObject
 
 STREAMING = "GRAPH_NODE_STREAMING"

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -10,7 +10,9 @@ from typing import TypeVar
 from a2a.server.context import ServerCallContext
 from a2a.server.routes.common import DefaultServerCallContextBuilder
 from a2a.utils import errors as a2a
+from a2a.utils.constants import PROTOCOL_VERSION_0_3, PROTOCOL_VERSION_1_0, VERSION_HEADER
 from starlette.requests import Request
+from starlette.responses import Response
 
 from perdure.control.control import Control
 from perdure.errors import Conflict, NotFound, PerdureError, SetupError, Unavailable
@@ -18,6 +20,7 @@ from perdure.records import GraphInfo, Run
 from perdure.values import clip, printable
 
 T = TypeVar("T")
+Endpoint = Callable[[Request], Awaitable[Response]]
 
 log = logging.getLogger("perdure.a2a")
 
@@ -29,8 +32,11 @@ class Call:
     request: Request
 
     @property
-    def is_legacy(self) -> bool:
-        return (self.request.headers.get("A2A-Version") or "0.3").startswith("0")
+    def version(self) -> str:
+        """The protocol's major and minor number, from the header or the query."""
+        request = self.request
+        given = request.headers.get(VERSION_HEADER) or request.query_params.get(VERSION_HEADER)
+        return ".".join((given or PROTOCOL_VERSION_0_3).split(".")[:2])
 
     async def run(self, task_id: str) -> Run:
         try:
@@ -65,15 +71,19 @@ class Call:
 class ContextBuilder(DefaultServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
         context = super().build(request)
-        context.state["call"] = request.state.a2a_call
+        context.state["call"] = call = request.state.a2a_call
+        context.state["headers"][VERSION_HEADER] = call.version  # the SDK looks nowhere else
         return context
 
 
 @contextmanager
 def serving(context: ServerCallContext) -> Iterator[Call]:
     """The SDK would show the client the text of any exception."""
+    call: Call = context.state["call"]
+    if call.version not in (PROTOCOL_VERSION_1_0, PROTOCOL_VERSION_0_3):  # it checks only the major
+        raise a2a.VersionNotSupportedError(f"{VERSION_HEADER}: this agent speaks 1.0 and 0.3.")
     try:
-        yield context.state["call"]
+        yield call
     except a2a.A2AError:
         raise
     except PerdureError as error:

@@ -2,19 +2,18 @@
 
 from urllib.parse import quote
 
-from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 
 from perdure.engine.webhooks import WebhookSettings
 from perdure.graph.context import digest
+from perdure.graph.remote_values import carriable
 from perdure.records import GraphInfo
-from perdure.server.a2a.parts import carriable
-from perdure.values import JsonObject, plain
+from perdure.values import plain
 
 _MODES = ["text/plain", "application/json"]
 
 
-def card_of(graph: GraphInfo, base_url: str, needs_token: bool) -> JsonObject:
+def card_of(graph: GraphInfo, base_url: str, needs_token: bool) -> AgentCard:
     url = f"{base_url.rstrip('/')}/a2a/{quote(graph.name, safe='')}"
     description = carriable(graph.description) or f"Runs the graph {graph.name}."
     tags = ["agent" if graph.is_agent else "graph"]
@@ -24,7 +23,7 @@ def card_of(graph: GraphInfo, base_url: str, needs_token: bool) -> JsonObject:
         version=digest(plain(graph)),
         supported_interfaces=[
             AgentInterface(url=url, protocol_binding=binding, protocol_version=version)
-            for version in ("1.0", "0.3.0")
+            for version in ("1.0", "0.3.0")  # 0.3 has three numbers in its `protocolVersion`
             for binding in ("JSONRPC", "HTTP+JSON")
         ],
         capabilities=AgentCapabilities(
@@ -37,4 +36,4 @@ def card_of(graph: GraphInfo, base_url: str, needs_token: bool) -> JsonObject:
     if needs_token:
         card.security_schemes["bearer"].http_auth_security_scheme.scheme = "bearer"
         card.security_requirements.add().schemes.get_or_create("bearer")
-    return agent_card_to_dict(card)
+    return card

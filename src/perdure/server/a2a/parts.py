@@ -1,21 +1,16 @@
 """Between protobuf's messages and Perdure's plain JSON."""
 
-import math
-import re
 from base64 import b64decode, b64encode
 from typing import Any
 
 from a2a.types import Message, Part, Role
-from google.protobuf.json_format import MessageToDict, ParseDict
+from google.protobuf.json_format import ParseDict
 from google.protobuf.struct_pb2 import Value
 
 from perdure.errors import InvalidInput
+from perdure.graph.remote_values import carriable, from_struct
 from perdure.records import Run
-from perdure.values import JsonObject, pack
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_MAX_EXACT_INTEGER = 2**53
-_MAX_DEPTH = 24  # protobuf's parsers stop at 100 messages, and one level of JSON takes three
+from perdure.values import JsonObject
 
 
 def text_part(text: str) -> Part:
@@ -24,38 +19,6 @@ def text_part(text: str) -> Part:
 
 def data_part(data: Any) -> Part:
     return Part(data=ParseDict(carriable(data), Value()))
-
-
-def carriable(value: Any, depth: int = 0) -> Any:
-    """What protobuf would refuse or round becomes text."""
-    if isinstance(value, str):
-        return _SURROGATE.sub("\ufffd", value)
-    if isinstance(value, dict | list) and depth == _MAX_DEPTH:
-        return pack(value).decode(errors="replace")
-    if isinstance(value, dict):
-        return {carriable(key): carriable(each, depth + 1) for key, each in value.items()}
-    if isinstance(value, list):
-        return [carriable(each, depth + 1) for each in value]
-    too_long = isinstance(value, int) and abs(value) > _MAX_EXACT_INTEGER
-    not_finite = isinstance(value, float) and not math.isfinite(value)
-    return pack(value).decode() if too_long or not_finite else value
-
-
-def from_struct(struct: Any) -> Any:
-    try:
-        return _with_integers(MessageToDict(struct))
-    except ValueError:
-        raise InvalidInput("The message holds a number that is not finite.") from None
-
-
-def _with_integers(value: Any) -> Any:
-    """Protobuf has only floats."""
-    if isinstance(value, dict):
-        return {key: _with_integers(value[key]) for key in sorted(value)}
-    if isinstance(value, list):
-        return [_with_integers(each) for each in value]
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= _MAX_EXACT_INTEGER
-    return int(value) if is_whole else value
 
 
 def plain_message(message: Message) -> JsonObject:

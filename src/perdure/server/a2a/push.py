@@ -6,6 +6,7 @@ from functools import partial
 
 from a2a.compat.v0_3.conversions import to_compat_task
 from a2a.types import StreamResponse, TaskPushNotificationConfig
+from a2a.utils.constants import A2A_JSON_MEDIA_TYPE, PROTOCOL_VERSION_0_3
 from a2a.utils.errors import PushNotificationNotSupportedError
 from google.protobuf.json_format import MessageToDict
 
@@ -13,6 +14,7 @@ from perdure.control.caller import ADMIN, Caller
 from perdure.control.control import Control
 from perdure.engine.webhooks import Courier, WebhookSettings
 from perdure.errors import InvalidInput, LimitExceeded
+from perdure.server.a2a.calls import Call
 from perdure.server.a2a.view import TaskView
 from perdure.store import runs, webhooks
 from perdure.store.database import Database
@@ -25,13 +27,9 @@ _HEADER_VALUE = re.compile(r"[!-~]([ -~]{0,8190}[!-~])?")
 _MAX_PER_TASK = 10
 
 
-def webhook_for(config: TaskPushNotificationConfig, legacy: bool) -> Webhook:
+def webhook_for(config: TaskPushNotificationConfig, version: str) -> Webhook:
     """Not yet for any run, so that a bad config can be refused before one starts."""
-    settings = WebhookSettings.load()
-    if not settings.hosts:
-        raise PushNotificationNotSupportedError(
-            "Push notifications are off. The operator can list hosts in PERDURE_WEBHOOK_HOSTS."
-        )
+    settings, is_legacy = _settings(), version == PROTOCOL_VERSION_0_3
     headers = {_TOKEN: config.token} if config.token else {}
     if (auth := config.authentication).credentials:
         headers[_AUTHORIZATION] = f"{auth.scheme} {auth.credentials}"
@@ -41,9 +39,9 @@ def webhook_for(config: TaskPushNotificationConfig, legacy: bool) -> Webhook:
     return Webhook(
         name=config.id and check_name(config.id, "The config's id"),
         url=config.url,
-        format=_LEGACY if legacy else _CURRENT,
+        format=_LEGACY if is_legacy else _CURRENT,
         secret=config.token.encode(),
-        headers=headers,
+        headers=headers if is_legacy else headers | {"content-type": A2A_JSON_MEDIA_TYPE},
     )
 
 
@@ -67,10 +65,28 @@ async def attach(database: Database, webhook: Webhook, run_id: str, *, catch_up:
     return webhook
 
 
+async def webhooks_of(call: Call, task_id: str) -> dict[str, Webhook]:
+    """By the id of their config."""
+    _settings()
+    run = await call.run(task_id)
+    found = await call.control.backend.database.run(webhooks.of_run, run.id)
+    return {webhook.name: webhook for webhook in found}
+
+
 def courier(control: Control) -> Courier:
     reader = control.acting_as(Caller("push notifications", [ADMIN]))
     formats = {name: partial(_body, reader, name) for name in (_CURRENT, _LEGACY)}
     return Courier(control.backend.database, formats)
+
+
+def _settings() -> WebhookSettings:
+    """Refuses the call if the card offers no push notifications."""
+    settings = WebhookSettings.load()
+    if not settings.hosts:
+        raise PushNotificationNotSupportedError(
+            "Push notifications are off. The operator can list hosts in PERDURE_WEBHOOK_HOSTS."
+        )
+    return settings
 
 
 async def _body(control: Control, format: str, delivery: Delivery) -> JsonObject:

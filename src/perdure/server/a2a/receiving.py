@@ -4,19 +4,48 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
 
+from a2a.types import Role, SendMessageRequest
 from a2a.utils.errors import UnsupportedOperationError
+from a2a.utils.task import validate_history_length
 
 from perdure.control.control import Control
 from perdure.engine import answers
 from perdure.errors import InvalidInput, PerdureError, Unavailable
 from perdure.graph.context import digest
+from perdure.graph.remote_values import from_struct
 from perdure.records import GraphInfo, NewRun, Reply, Run
+from perdure.server.a2a import push
+from perdure.server.a2a.calls import Call
 from perdure.server.a2a.meaning import input_of, replies_in, text_of
+from perdure.server.a2a.parts import plain_message
+from perdure.server.a2a.view import TaskView
 from perdure.store import receipts, task_messages
 from perdure.values import JsonObject, checked
 
 
-async def start(
+async def receive(call: Call, params: SendMessageRequest) -> TaskView:
+    """The task as it stood before the message took effect, so that a stream misses nothing."""
+    sent, options, control = params.message, params.configuration, call.control
+    validate_history_length(options)
+    if sent.role != Role.ROLE_USER:
+        raise InvalidInput("message.role: it must be the user's.")
+    message, webhook = plain_message(sent), None
+    if options.HasField("task_push_notification_config"):
+        webhook = push.webhook_for(options.task_push_notification_config, call.version)
+    if sent.task_id:
+        run = await call.run(sent.task_id)
+        if sent.context_id not in ("", run.thread_id):
+            raise InvalidInput("message.contextId: it is not that task's. Leave it out.")
+    else:
+        metadata = from_struct(params.metadata)
+        run = await _start(control, call.graph, message, sent.context_id, metadata)
+    if webhook:
+        await push.attach(control.backend.database, webhook, run.id, catch_up=not sent.task_id)
+    answered = await _carry_on(control, call.graph, run, message) if sent.task_id else []
+    return TaskView(control, run, answered)
+
+
+async def _start(
     control: Control, graph: GraphInfo, message: JsonObject, context_id: str, metadata: JsonObject
 ) -> Run:
     given = input_of(message, graph)
@@ -25,7 +54,7 @@ async def start(
     return await control.start(new, key, message=message)
 
 
-async def carry_on(control: Control, graph: GraphInfo, run: Run, message: JsonObject) -> list[str]:
+async def _carry_on(control: Control, graph: GraphInfo, run: Run, message: JsonObject) -> list[str]:
     """Returns the ids of the requests that the message answers.
 
     The message is stored first, bound to those requests. So if this process dies, or the client

@@ -1,40 +1,39 @@
 """The SDK's JSON-RPC and REST routes under each graph's name, and the agent cards."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-import a2a.server.routes  # noqa: F401 - first, or the SDK's 0.3 adapter meets an import cycle
-from a2a.compat.v0_3.rest_adapter import REST03Adapter
-from a2a.server.routes import create_rest_routes
+from a2a.server.routes import create_agent_card_routes, create_rest_routes
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from fastapi import APIRouter, FastAPI
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from perdure.control.control import Control
 from perdure.errors import NotFound
 from perdure.records import GraphInfo
-from perdure.server.a2a.calls import Call, ContextBuilder
+from perdure.server.a2a import legacy
+from perdure.server.a2a.calls import Call, ContextBuilder, Endpoint
 from perdure.server.a2a.cards import card_of
 from perdure.server.a2a.handler import Handler
-from perdure.server.a2a.legacy import LegacyHandler
 from perdure.server.a2a.push import courier
 from perdure.server.auth import control_for
 from perdure.server.settings import ServerSettings
-
-Endpoint = Callable[[Request], Awaitable[Response]]
 
 _PREFIX = "/a2a/{graph}"
 
 
 def mount(app: FastAPI, control: Control, settings: ServerSettings) -> None:
-    async def card(request: Request) -> Response:
+    async def show_card(request: Request) -> Response:
         graph = await _public_graph(control, request.path_params.get("graph", settings.root_graph))
         base_url = str(settings.public_url or request.base_url)
-        return JSONResponse(card_of(graph, base_url, app.state.auth.enabled))
+        card = card_of(graph, base_url, app.state.auth.enabled)
+        [route] = create_agent_card_routes(card, cache_control="max-age=60")
+        response: Response = await route.endpoint(request)
+        return response
 
     @asynccontextmanager
     async def notifying(app: FastAPI) -> AsyncIterator[None]:
@@ -46,7 +45,7 @@ def mount(app: FastAPI, control: Control, settings: ServerSettings) -> None:
 
     app.include_router(APIRouter(lifespan=notifying))
     for prefix in ("", _PREFIX):
-        app.router.routes.append(Route(prefix + AGENT_CARD_WELL_KNOWN_PATH, card))
+        app.router.routes.append(Route(prefix + AGENT_CARD_WELL_KNOWN_PATH, show_card))
     for (path, method), endpoint in _operations().items():
         app.router.routes.append(Route(_PREFIX + path, _for_callers(endpoint), methods=[method]))
 
@@ -69,11 +68,9 @@ async def _public_graph(control: Control, name: str | None) -> GraphInfo:
 
 def _operations() -> dict[tuple[str, str], Endpoint]:
     handler, builder = Handler(), ContextBuilder()
-    rpc = JsonRpcDispatcher(handler, builder, enable_v0_3_compat=True)
-    old_rest = REST03Adapter(handler, builder)
-    assert rpc._v03_adapter
-    rpc._v03_adapter.handler = old_rest.handler.handler03 = LegacyHandler(handler)
-    operations = {(path, "POST"): rpc.handle_requests for path in ("", "/")} | old_rest.routes()
+    dispatcher = JsonRpcDispatcher(handler, builder, enable_v0_3_compat=True)
+    rpc = legacy.with_json_rpc(handler, dispatcher.handle_requests)
+    operations = {(path, "POST"): rpc for path in ("", "/")} | legacy.rest_operations(handler)
     for route in create_rest_routes(handler, builder):
         if isinstance(route, Route):  # and not the catch-all mount for tenants
             methods = (route.methods or set()) - {"HEAD"}

@@ -12,12 +12,13 @@ from a2a.types import (
     TaskStatus,
     TaskStatusUpdateEvent,
 )
+from a2a.utils.task import HistoryLengthConfig, apply_history_length
 
 from perdure.control.control import Control
 from perdure.records import ENDED, Event, Failure, Request, Run
 from perdure.server.a2a.artifacts import CONFIRMATION, Artifacts, Collection
 from perdure.server.a2a.parts import proto_message
-from perdure.server.a2a.statuses import asking, status_of
+from perdure.server.a2a.statuses import SETTLED, asking, status_of
 from perdure.store import requests, runs, task_messages
 
 Update = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
@@ -38,18 +39,22 @@ class TaskView:
         self._requests: dict[str, Request] = {}
         self._shown = self._status()
 
-    async def task(self, *, artifacts: bool = True, history: bool = True) -> Task:
+    async def task(
+        self, options: HistoryLengthConfig | None = None, *, artifacts: bool = True
+    ) -> Task:
         run = self.run
+        history = not (options and options.HasField("history_length")) or options.history_length > 0
         if artifacts or history:
             asked = await self._database.run(requests.every_in, run.id)
             self._requests = {request.id: request for request in asked}
-        return Task(
+        task = Task(
             id=run.id,
             context_id=run.thread_id,
             status=self._shown,
             history=await self._history() if history else None,
             artifacts=await self._artifacts_so_far() if artifacts else None,
         )
+        return apply_history_length(task, options)
 
     def without_old_questions(self, task: Task) -> Task:
         """A front end that has just answered would take them for new ones, and ask again."""
@@ -70,9 +75,20 @@ class TaskView:
                         yield update
                     # Requests open and close in groups, which are told as one change.
                     if (event.type == "status" or event is page[-1]) and self._has_changed():
-                        yield self.status_update()
+                        yield self._status_update()
 
-    def status_update(self) -> TaskStatusUpdateEvent:
+    async def until_settled(self) -> AsyncGenerator[Update, None]:
+        """The updates up to the status at which it is the client's turn, or the end."""
+        if self._shown.state in SETTLED:
+            yield self._status_update()
+            return
+        async with aclosing(self.updates()) as updates:
+            async for update in updates:
+                yield update
+                if self._shown.state in SETTLED:
+                    return
+
+    def _status_update(self) -> TaskStatusUpdateEvent:
         run = self.run
         return TaskStatusUpdateEvent(task_id=run.id, context_id=run.thread_id, status=self._shown)
 
