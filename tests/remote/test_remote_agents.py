@@ -1,6 +1,5 @@
 import asyncio
 from contextlib import AsyncExitStack
-from unittest.mock import patch
 
 import pytest
 from pydantic import BaseModel, field_validator
@@ -8,17 +7,12 @@ from starlette.responses import Response
 
 from perdure import Agent, Client, Context, RemoteAgent, RemoteError, tool
 from perdure.errors import GraphError
-from perdure.graph.runtime import CLEANUP_HANDLERS
 from perdure.testing import Call, ScriptedModel
+from tests.remote.calling import Chat, cleanups_of
 from tests.remote.plain_agent import plain_agent
 from tests.support.api import api_server
 from tests.support.graphs import chain
 from tests.support.waiting import events_so_far, eventually, open_requests, shown_text
-
-
-class Chat(BaseModel):
-    prompt: str
-    answer: object = None
 
 
 class Seats(BaseModel):
@@ -48,13 +42,6 @@ class Front:
         await self.app(scope, receive, send)
 
 
-@pytest.fixture(autouse=True)
-def own_handlers():
-    """A later test's worker must not call a port that this test has given up."""
-    with patch.dict(CLEANUP_HANDLERS):
-        yield
-
-
 @pytest.fixture
 async def plain(loopback, ledger):
     """`await plain()` starts the plain agent at `loopback.url`, and gives its Front."""
@@ -68,17 +55,6 @@ async def plain(loopback, ledger):
             return front
 
         yield start
-
-
-@pytest.fixture
-def call(serve, client):
-    """Serves a graph whose one node is the remote agent, and starts it."""
-
-    async def start(remote, prompt, **options):
-        await serve(chain("caller", Chat, remote={"action": remote, **options}))
-        return await client.start("caller", prompt)
-
-    return start
 
 
 @pytest.fixture
@@ -102,11 +78,6 @@ async def until_shown(client, run, text):
         return await text_of(client, run) == text
 
     await eventually(is_shown)
-
-
-async def cleanups_of(backend, run):
-    async with backend.database.connection() as connection:
-        return await connection.fetch("SELECT * FROM perdure.cleanups WHERE run_id = $1", run.id)
 
 
 @pytest.mark.parametrize(

@@ -2,30 +2,20 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from a2a.client import Client
 from a2a.helpers import get_message_text
-from a2a.types import (
-    Message,
-    Part,
-    Role,
-    SendMessageRequest,
-    StreamResponse,
-    SubscribeToTaskRequest,
-    TaskState,
-)
+from a2a.types import Message, Part, Role, StreamResponse, TaskState
 from a2a.utils.constants import TERMINAL_TASK_STATES
-from a2a.utils.errors import A2AError, InternalError, TaskNotFoundError
 from pydantic import BaseModel
 
-from perdure.errors import InvalidInput, RemoteError, Unavailable
+from perdure.errors import InvalidInput, RemoteError, SetupError
 from perdure.graph.context import digest
 from perdure.graph.outage import Outage
 from perdure.graph.questions import Question
-from perdure.graph.remote_link import Link, cancel_task, find_task, get_task, may_pass
+from perdure.graph.remote_link import Crashed, Down, Link, Lost, Refused, Session
 from perdure.graph.remote_messages import Asked, RemoteResult, part_for, questions_of
 from perdure.graph.remote_mirror import Mirror
 from perdure.graph.runtime import Runtime
@@ -40,7 +30,7 @@ class _Progress(BaseModel):
     """What the step remembers of the call."""
 
     generation: int = 0  # a retry after the task has failed starts another
-    sends: int = 0  # of the first message; counted before each
+    sends: int = 0  # of the first message, that the agent may have heard; counted before each
     task_id: str | None = None
     refusals: dict[str, list[str]] = {}  # by question: why the agent did not take each answer
     result: RemoteResult | None = None
@@ -54,6 +44,7 @@ class RemoteCall:
     ) -> None:
         self._link = link
         self._policy = policy
+        self._patience = patience
         self._cleanup = cleanup
         self._runtime = runtime
         self._slot = slot
@@ -76,41 +67,40 @@ class RemoteCall:
                 await self._save()  # after a retry of the run, the task is that run's to call off
         while progress.result is None:
             try:
-                async with self._link.client() as client:
-                    progress.result = await self._see_through(client, opening)
+                async with self._link.session() as session:
+                    progress.result = await self._see_through(session, opening)
                 await self._save()
-            except TaskNotFoundError:
+            except Lost:
                 await self._fail(f"no longer knows its task {progress.task_id}.")
-            except A2AError as error:
-                if not may_pass(error):
-                    raise self._link.refusal(error) from None
-                await self._outage.wait(type(error.__cause__ or error).__name__)
+            except Down as down:
+                await self._outage.wait(str(down))
+                await asyncio.sleep(min(down.retry_after, self._patience))
         return progress.result
 
-    async def _see_through(self, client: Client, opening: Part) -> RemoteResult:
+    async def _see_through(self, session: Session, opening: Part) -> RemoteResult:
         progress = self._progress
         if progress.sends and not progress.task_id:
-            progress.task_id = await find_task(client, self._id("context"))
+            progress.task_id = await session.find(self._id("context"))
             await self._save()
         if progress.task_id:
-            await self._refresh(client)
-        elif (supplied := await self._begin(client, opening)) is not None:
+            await self._refresh(session)
+        elif (supplied := await self._begin(session, opening)) is not None:
             return supplied
         while not self._has_stopped():
             if asked := self._open_question():
-                await self._answer(client, asked)
+                await self._answer(session, asked)
             else:
-                await self._watch(client)
+                await self._watch(session)
         task = self._mirror.task
         if task.status.state == TaskState.TASK_STATE_COMPLETED:
             return self._mirror.result()
         if task.status.state not in TERMINAL_TASK_STATES:
-            await cancel_task(client, task.id)
+            await self._give_up_task(session)
         state = TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower()
         said = get_message_text(task.status.message)
         await self._fail(f"did not complete its task ({state.replace('_', ' ')}). {said}")
 
-    async def _begin(self, client: Client, opening: Part) -> RemoteResult | None:
+    async def _begin(self, session: Session, opening: Part) -> RemoteResult | None:
         """Returns a result only if a person supplies one."""
         progress = self._progress
         if progress.sends and (self._policy.once or self._policy.confirm):
@@ -124,23 +114,37 @@ class RemoteCall:
         progress.sends += 1
         await self._save()
         try:
-            await self._send(client, opening, self._id("opening"), self._id("context"))
-        except InternalError as error:
-            if progress.task_id or (error.data or {}).get("code") == Unavailable.code:
+            await self._open(session, opening)
+        except (Down, Refused, SetupError) as error:
+            if progress.task_id:
                 raise
-            # This is how an agent's own exception arrives, so sending again would run it again.
-            raise self._link.refusal(error) from None
+            if isinstance(error, Crashed):
+                raise RemoteError(f"{self._link.who} failed: {error}") from None
+            if not isinstance(error, Down) or error.unheard:
+                progress.sends -= 1
+                await self._save()
+            raise
         if not (progress.task_id or self._has_stopped()):
             raise RemoteError(f"{self._link.who} answered with neither a task nor a message.")
         return None
 
-    async def _answer(self, client: Client, asked: Asked) -> None:
+    async def _open(self, session: Session, opening: Part) -> None:
+        """A context of our choosing lets us find the task again, but an agent may refuse one."""
+        try:
+            await self._send(session, opening, self._id("opening"), self._id("context"))
+        except Refused as refusal:
+            reason = str(refusal).removeprefix(self._link.who)
+            if self._progress.task_id or "context" not in reason.lower():
+                raise
+            await self._send(session, opening, self._id("opening"), "")
+
+    async def _answer(self, session: Session, asked: Asked) -> None:
         task, (slot, question) = self._mirror.task, self._question(asked)
         if slot not in self._runtime.answers:
             await self._mirror.keep()
         answer = await self._runtime.ask(slot, question)
         if (reply := asked.reply(answer)) is None:
-            await cancel_task(client, task.id)
+            await self._give_up_task(session)
             how = "expired" if answer.expired else "was declined"
             await self._fail(f"asked {asked.prompt!r}, and the request {how}. {answer.feedback}")
         self._answered.add(asked.id)
@@ -148,14 +152,14 @@ class RemoteCall:
         if not asked.drops_resends and any(m.message_id == message_id for m in task.history):
             return
         try:
-            await self._send(client, part_for(reply), message_id, task.context_id)
-        except (A2AError, InvalidInput) as error:
+            await self._send(session, part_for(reply), message_id, task.context_id)
+        except (Down, Refused, InvalidInput) as error:
             self._answered.discard(asked.id)
-            if isinstance(error, A2AError) and may_pass(error):
+            if isinstance(error, Down | Lost):
                 raise
             self._progress.refusals.setdefault(asked.id, []).append(clip(str(error), 1000))
             await self._save()
-            await self._refresh(client)
+            await self._refresh(session)
 
     def _question(self, asked: Asked) -> tuple[str, Question]:
         refusals = self._progress.refusals.get(asked.id, [])
@@ -163,7 +167,7 @@ class RemoteCall:
         details = {"problem": refusals[-1]} if refusals else {}
         return slot, asked.question(self._policy.audience, details)
 
-    async def _send(self, client: Client, part: Part, message_id: str, context_id: str) -> None:
+    async def _send(self, session: Session, part: Part, message_id: str, context_id: str) -> None:
         message = Message(
             message_id=message_id,
             context_id=context_id,
@@ -171,24 +175,26 @@ class RemoteCall:
             role=Role.ROLE_USER,
             parts=[part],
         )
-        await self._follow(client.send_message(SendMessageRequest(message=message)))
+        # An agent may say nothing until it has finished, and to send again would repeat its work.
+        await self._follow(session.send(message), first_within=None)
 
-    async def _watch(self, client: Client) -> None:
+    async def _watch(self, session: Session) -> None:
         """By a stream if the agent gives one, and else by polling."""
-        with suppress(A2AError, NotImplementedError):
-            await self._follow(client.subscribe(SubscribeToTaskRequest(id=self._progress.task_id)))
+        with suppress(Down, RemoteError):
+            await self._follow(session.subscribe(self._progress.task_id or ""), _IDLE_SECONDS)
         if not (self._has_stopped() or self._open_question()):
             await asyncio.sleep(self._poll_seconds)
             self._poll_seconds = min(self._poll_seconds * 1.5, _MAX_POLL_SECONDS)
-            await self._refresh(client)
+            await self._refresh(session)
             self._outage.end()
 
-    async def _follow(self, events: AsyncIterator[StreamResponse]) -> None:
+    async def _follow(
+        self, events: AsyncGenerator[StreamResponse, None], first_within: float | None
+    ) -> None:
         """Until the task needs something from us, or the stream ends or falls silent."""
-        stream: Any = events
-        async with aclosing(stream):
+        async with aclosing(events):
             with suppress(TimeoutError):
-                async with asyncio.timeout(None) as idle:
+                async with asyncio.timeout(first_within) as idle:
                     async for event in events:
                         idle.reschedule(None)
                         self._outage.end()
@@ -200,9 +206,13 @@ class RemoteCall:
                             return
                         idle.reschedule(asyncio.get_running_loop().time() + _IDLE_SECONDS)
 
-    async def _refresh(self, client: Client) -> None:
-        task = await get_task(client, self._progress.task_id or "")
+    async def _refresh(self, session: Session) -> None:
+        task = await session.get(self._progress.task_id or "")
         self._mirror.absorb(StreamResponse(task=task))
+
+    async def _give_up_task(self, session: Session) -> None:
+        with suppress(Crashed):  # many agents answer a cancel by raising
+            await session.cancel(self._mirror.task.id)
 
     def _has_stopped(self) -> bool:
         state = self._mirror.task.status.state
@@ -222,7 +232,7 @@ class RemoteCall:
 
     async def _save(self) -> None:
         progress, runtime = self._progress, self._runtime
-        if progress.result is None and progress.failure is None:
+        if progress.sends and progress.result is None and progress.failure is None:
             place = {"context_id": self._id("context"), "task_id": progress.task_id}
             await runtime.set_cleanup(self._slot, self._cleanup, place)
         else:

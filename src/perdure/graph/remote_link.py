@@ -1,38 +1,46 @@
 """Reaching a remote agent through the A2A client, and telling its failures apart."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from functools import cache
+from typing import Any
 
 import httpx
+from a2a import types
 from a2a.client import A2ACardResolver, Client, ClientCallContext, ClientConfig, ClientFactory
 from a2a.client.errors import AgentCardResolutionError
-from a2a.types import CancelTaskRequest, GetTaskRequest, ListTasksRequest, Task
-from a2a.utils.errors import A2AError, InternalError, TaskNotCancelableError, TaskNotFoundError
+from a2a.compat.v0_3.versions import is_legacy_version
+from a2a.utils.errors import A2AError, InternalError, MethodNotFoundError, TaskNotFoundError
+from google.protobuf import json_format, message
 
-from perdure.errors import NotFound, PerdureError, RemoteError, SetupError
+from perdure.errors import NotFound, RemoteError, SetupError, Unavailable
 from perdure.telemetry.traces import trace_headers
-from perdure.values import JsonObject
+from perdure.values import JsonObject, clip
 
 _CONNECT_SECONDS, _REPLY_SECONDS = 10, 30
 
 _certificates = cache(httpx.create_ssl_context)  # slow to load
 
 
-def _briefly() -> ClientCallContext:
-    return ClientCallContext(timeout=_REPLY_SECONDS)
+class Down(Unavailable):
+    """A failure that may pass. If `unheard`, the agent is known not to have acted on the call."""
+
+    def __init__(self, problem: str, *, unheard: bool = False, retry_after: float = 0) -> None:
+        super().__init__(problem)
+        self.unheard = unheard
+        self.retry_after = retry_after
 
 
-def _status(error: A2AError) -> int:
-    cause = error.__cause__
-    return cause.response.status_code if isinstance(cause, httpx.HTTPStatusError) else 0
+class Crashed(Down):
+    """How an agent's own exception arrives. Sending the message again would run it again."""
 
 
-def may_pass(error: A2AError) -> bool:
-    """True for an outage, and false for a refusal."""
-    unreachable = isinstance(error.__cause__, httpx.RequestError)
-    busy = _status(error) in (408, 429) or _status(error) >= 500
-    return unreachable or busy or isinstance(error, InternalError)
+class Refused(RemoteError):
+    """The agent understood the call, and did not act on it."""
+
+
+class Lost(Refused):
+    """The agent does not know the task."""
 
 
 class Link:
@@ -42,72 +50,131 @@ class Link:
         self._headers = dict(headers)
 
     @asynccontextmanager
-    async def client(self) -> AsyncIterator[Client]:
+    async def session(self) -> AsyncIterator["Session"]:
         async with httpx.AsyncClient(
             headers=trace_headers() | self._headers,
             verify=_certificates(),
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+            follow_redirects=True,
             event_hooks={"request": [self._keep_headers_home]},
         ) as http:
+            with _told_apart(self.who):
+                resolver = A2ACardResolver(http, self._url)
+                card = await resolver.get_agent_card(http_kwargs={"timeout": _REPLY_SECONDS})
+            # Only 1.0 can list tasks, so it goes before the binding that the agent prefers.
+            card.supported_interfaces.sort(key=lambda way: is_legacy_version(way.protocol_version))
+            bindings = ["JSONRPC", "HTTP+JSON"]
             config = ClientConfig(
-                httpx_client=http,
-                polling=True,
-                supported_protocol_bindings=["JSONRPC", "HTTP+JSON"],
+                httpx_client=http, polling=True, supported_protocol_bindings=bindings
             )
-            factory, resolver = ClientFactory(config), A2ACardResolver(http, self._url)
-            card = await resolver.get_agent_card(http_kwargs={"timeout": _REPLY_SECONDS})
             try:
-                client = factory.create(card)
+                client = ClientFactory(config).create(card)
             except ValueError:
-                raise SetupError(f"{self.who} offers neither JSON-RPC nor REST.") from None
-            yield client
+                raise SetupError(
+                    f"{self.who} offers neither JSON-RPC nor REST in protocol 1.0 or 0.3."
+                ) from None
+            yield Session(self.who, client)
+
+    async def call_off(self, place: JsonObject) -> None:
+        async with self.session() as session:
+            task_id = place["task_id"] or await session.find(place["context_id"])
+            if task_id is None:
+                raise NotFound("It shows no task for the message, which may still be on its way.")
+            await session.cancel(task_id)
 
     async def _keep_headers_home(self, request: httpx.Request) -> None:
         home, target = httpx.URL(self._url), request.url
         if self._headers and (target.scheme, target.netloc) != (home.scheme, home.netloc):
             raise SetupError(
-                f"{self.who} has a card that points to {target.scheme}://{target.netloc.decode()}, "
-                "and headers go only to the host of its url. Use that address, or mend the card."
+                f"{self.who} has a card or a redirect that points to {target.scheme}://"
+                f"{target.netloc.decode()}, and headers go only to the host of its url. "
+                "Use that address, or mend the card."
             )
 
-    def refusal(self, error: A2AError) -> PerdureError:
-        if _status(error) in (401, 403):
-            return SetupError(
-                f"{self.who} refused the credentials (HTTP {_status(error)}). Check its headers=."
-            )
-        if isinstance(error, AgentCardResolutionError):
-            return SetupError(
-                f"{self.who} has no valid card. Give the url that comes before "
-                "/.well-known/agent-card.json."
-            )
-        return RemoteError(f"{self.who} refused: {error}")
 
-    async def call_off(self, place: JsonObject) -> None:
-        async with self.client() as client:
-            task_id = place["task_id"] or await find_task(client, place["context_id"])
-            if task_id is None:
-                raise NotFound("It shows no task for the message, which may still be on its way.")
-            await cancel_task(client, task_id)
+class Session:
+    """The A2A operations, raising this module's errors in place of the SDK's."""
+
+    def __init__(self, who: str, client: Client) -> None:
+        self._who = who
+        self._client = client
+        self._briefly = ClientCallContext(timeout=_REPLY_SECONDS)
+
+    def send(self, sent: types.Message) -> AsyncGenerator[types.StreamResponse, None]:
+        return self._stream(self._client.send_message(types.SendMessageRequest(message=sent)))
+
+    def subscribe(self, task_id: str) -> AsyncGenerator[types.StreamResponse, None]:
+        return self._stream(self._client.subscribe(types.SubscribeToTaskRequest(id=task_id)))
+
+    async def get(self, task_id: str) -> types.Task:
+        request = types.GetTaskRequest(id=task_id)
+        with _told_apart(self._who):
+            try:
+                task = await self._client.get_task(request, context=self._briefly)
+            except MethodNotFoundError:  # the SDK's name for any 404 under 0.3 REST
+                raise TaskNotFoundError from None
+        if task.status.state == types.TaskState.TASK_STATE_UNSPECIFIED:
+            raise Down("the state of its task is unknown")
+        return task
+
+    async def find(self, context_id: str) -> str | None:
+        """None also from an agent that cannot list its tasks, as under protocol 0.3."""
+        request = types.ListTasksRequest(context_id=context_id, history_length=0)
+        with suppress(RemoteError), _told_apart(self._who):
+            listed = await self._client.list_tasks(request, context=self._briefly)
+            return next((task.id for task in listed.tasks if task.context_id == context_id), None)
+        return None
+
+    async def cancel(self, task_id: str) -> None:
+        """A refusal leaves nothing to do: the task has ended, or the agent cannot cancel."""
+        with suppress(RemoteError), _told_apart(self._who):
+            request = types.CancelTaskRequest(id=task_id)
+            await self._client.cancel_task(request, context=self._briefly)
+
+    async def _stream(self, events: Any) -> AsyncGenerator[types.StreamResponse, None]:
+        with _told_apart(self._who):
+            async with aclosing(events):
+                async for event in events:
+                    yield event
 
 
-async def find_task(client: Client, context_id: str) -> str | None:
-    """None also from an agent that cannot list its tasks, as under protocol 0.3."""
-    request = ListTasksRequest(context_id=context_id, history_length=0)
+@contextmanager
+def _told_apart(who: str) -> Iterator[None]:
     try:
-        listed = await client.list_tasks(request, context=_briefly())
-    except NotImplementedError:
-        return None
+        yield
     except A2AError as error:
-        if may_pass(error):
-            raise
-        return None
-    return next((task.id for task in listed.tasks if task.context_id == context_id), None)
+        raise _meaning_of(error, who) from None
+    except NotImplementedError as error:  # its card or its protocol has no such operation
+        raise Refused(f"{who} refused: {error}") from None
+    except (ValueError, json_format.Error, message.Error) as error:
+        raise _garbled(error, who) from None
 
 
-async def get_task(client: Client, task_id: str) -> Task:
-    return await client.get_task(GetTaskRequest(id=task_id), context=_briefly())
+def _meaning_of(error: A2AError, who: str) -> Exception:
+    cause = error.__cause__
+    if isinstance(cause, httpx.RequestError):
+        unheard = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
+        return Down(type(cause).__name__, unheard=unheard)
+    response = cause.response if isinstance(cause, httpx.HTTPStatusError) else None
+    status = response.status_code if response else 0
+    if response and (status in (408, 429) or status > 500):
+        delay = response.headers.get("retry-after", "")
+        retry_after = float(delay) if delay.isdecimal() else 0
+        return Down(f"HTTP {status}", unheard=status in (408, 429), retry_after=retry_after)
+    if status == 500 or isinstance(error, InternalError):
+        is_outage = (error.data or {}).get("code") == Unavailable.code  # as Perdure reports one
+        return (Down if is_outage else Crashed)(clip(str(error), 1000))
+    if status in (401, 403):
+        return SetupError(f"{who} refused the credentials (HTTP {status}). Check its headers=.")
+    if isinstance(error, AgentCardResolutionError):
+        return SetupError(
+            f"{who} has no valid card. Give the url that comes before /.well-known/agent-card.json."
+        )
+    if isinstance(cause, ValueError) or str(error).startswith("Invalid JSON-RPC response"):
+        return _garbled(error, who)
+    kind = Lost if isinstance(error, TaskNotFoundError) else Refused
+    return kind(f"{who} refused: {clip(str(error), 1000)}")
 
 
-async def cancel_task(client: Client, task_id: str) -> None:
-    with suppress(TaskNotCancelableError, TaskNotFoundError):
-        await client.cancel_task(CancelTaskRequest(id=task_id), context=_briefly())
+def _garbled(error: Exception, who: str) -> RemoteError:
+    return RemoteError(f"{who} gave a reply that is not valid A2A: {clip(str(error), 1000)}")

@@ -1,17 +1,16 @@
 """What is said to a remote agent, and what its questions and results mean here."""
 
-import json
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar
 
 from a2a.helpers import get_message_text, new_data_part
 from a2a.types import Part, Task, TaskState
-from google.protobuf.json_format import MessageToJson
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from perdure.errors import InvalidInput
 from perdure.graph.questions import Audience, Question
+from perdure.graph.remote_values import MAX_DEPTH, carriable, from_struct
 from perdure.records import Decision, RequestKind
 from perdure.values import JsonObject, check_unicode
 
@@ -38,20 +37,12 @@ class RemoteResult(BaseModel):
 
 def part_for(content: Any) -> Part:
     check_unicode(content, "The message")
-    if isinstance(content, str):
-        return Part(text=content)
-    part = new_data_part(content)
-    if _data_of(part) != content:
-        raise InvalidInput("The message has a number that A2A would round. Send it as text.")
-    return part
-
-
-def _data_of(part: Part) -> Any:
-    def number(digits: str) -> float:  # protobuf turns integers into floats
-        value = float(digits)
-        return int(value) if value.is_integer() else value
-
-    return json.loads(MessageToJson(part.data), parse_float=number)
+    if carriable(content) != content:
+        raise InvalidInput(
+            "The message has what A2A cannot carry as data: an integer beyond 2^53, a number that "
+            f"is not finite, or over {MAX_DEPTH} levels of nesting. Send it as text."
+        )
+    return Part(text=content) if isinstance(content, str) else new_data_part(content)
 
 
 def text_in(parts: Iterable[Part]) -> str:
@@ -62,7 +53,7 @@ def result_of(groups: Sequence[Sequence[Part]]) -> RemoteResult:
     """From the parts of each artifact or message."""
     parts = [part for group in groups for part in group]
     lines = [*map(text_in, groups), *(part.url for part in parts)]
-    data = next((_data_of(part) for part in reversed(parts) if part.HasField("data")), None)
+    data = next((from_struct(part.data) for part in reversed(parts) if part.HasField("data")), None)
     return RemoteResult(text="\n".join(filter(None, lines)), data=data)
 
 

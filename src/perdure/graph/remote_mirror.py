@@ -42,6 +42,7 @@ class Mirror:
                 self.task.context_id = event.status_update.context_id
                 self.task.status.CopyFrom(event.status_update.status)
             case "artifact_update":
+                self.task.id = event.artifact_update.task_id
                 self._add(event.artifact_update.artifact, event.artifact_update.append)
             case "message":  # an answer at once, with no task
                 done = TaskStatus(state=TaskState.TASK_STATE_COMPLETED, message=event.message)
@@ -64,7 +65,9 @@ class Mirror:
                 )
         # Perdure's artifacts tell how the run went, and its output is in the last message.
         results = [each.parts for each in artifacts if "outputType" not in each.metadata]
-        return result_of(results or [self.task.status.message.parts])
+        if not results and (said := self.task.status.message.parts):
+            return result_of([said])
+        return result_of(results or [each.parts for each in artifacts])
 
     def _add(self, artifact: Artifact, append: bool) -> None:
         stream = digest("artifact", artifact.artifact_id)
