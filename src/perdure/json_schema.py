@@ -4,6 +4,7 @@ from itertools import islice
 from typing import Any
 
 from jsonschema import Draft202012Validator
+from jsonschema.validators import validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
@@ -13,7 +14,7 @@ from perdure.values import JsonObject, clip
 
 def check_schema(data: Any, schema: JsonObject, what: str) -> None:
     # An empty registry: a schema from a remote agent or MCP server must not make us fetch a URL.
-    validator = Draft202012Validator(schema, registry=Registry())
+    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
     try:
         errors = list(islice(validator.iter_errors(data), 20))
     except Unresolvable as error:

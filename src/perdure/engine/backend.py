@@ -51,9 +51,17 @@ async def open_backend(
     free_ports: bool = False,
 ) -> AsyncIterator[Backend]:
     """`temporal` is an address, or a client of your own. `upgrade` applies new migrations."""
+    if temporal and not (database_url or Settings.load().database_url):
+        raise _half_configured("PERDURE_DATABASE_URL")
     async with open_database(database_url, free_ports=free_ports) as (database, embedded):
-        temporal = embedded.temporal_address if embedded else temporal
-        client = temporal if isinstance(temporal, Client) else await _connect(temporal)
+        if isinstance(temporal, Client):
+            client = temporal
+        elif embedded:
+            client = await _connect({"target_host": embedded.temporal_address})
+        else:
+            client = await _connect(
+                _temporal_config() | ({"target_host": temporal} if temporal else {})
+            )
         await database.run(migrate if upgrade or embedded else require_schema)
         yield Backend(database, Workflows(client), embedded)
 
@@ -72,8 +80,7 @@ def _temporal_config() -> dict[str, Any]:
         raise SetupError(f"Temporal's settings cannot be read: {error}") from None
 
 
-async def _connect(address: str | None) -> Client:
-    config = {"target_host": address} if address else _temporal_config()
+async def _connect(config: dict[str, Any]) -> Client:
     if not config.get("target_host"):
         raise _half_configured("TEMPORAL_ADDRESS")
     with temporal_errors():

@@ -8,7 +8,7 @@ from perdure.graph.graph import Graph
 from perdure.graph.routing import plan_again
 from perdure.graph.state import CHANGES, Change
 from perdure.store import checkpoints, scopes, steps
-from perdure.store.database import Connection
+from perdure.store.database import MAX_IDLE_SECONDS, Connection
 from perdure.values import JsonObject
 
 
@@ -34,6 +34,7 @@ async def apply_edit(
     services: Services, connection: Connection, run_id: str, edit: JsonObject
 ) -> None:
     """Edits the root, and each open subgraph that shares the fields with it or has them alone."""
+    validate = partial(services.user_code.validate, seconds=MAX_IDLE_SECONDS)
     reached: set[str] = set()
     open_scopes = [s for s in await scopes.open_in(connection, run_id) if s.shares_state]
     if not open_scopes:
@@ -45,14 +46,14 @@ async def apply_edit(
             continue
         reached |= own.keys()
         state = await services.states.load(connection, scope.id, scope.head)
-        values = await services.user_code.in_thread(partial(edited, graph, state.values, own))
+        values = await validate(partial(edited, graph, state.values, own))
         if CHANGES in values:  # its parent gets the edit too, so what was replaced must not follow
             reduced = {name for name in own if graph.schema.fields[name].reducer}
             values |= {CHANGES: [each for each in values[CHANGES] if each[0] not in reduced]}
         plan = state.plan
         if not await steps.any_started(connection, state.round):
             try:
-                plan = await services.user_code.in_thread(partial(plan_again, graph, values, plan))
+                plan = await validate(partial(plan_again, graph, values, plan))
             except GraphError as error:
                 raise InvalidInput(str(error)) from None
         round = state.round if plan.tasks == state.plan.tasks else None

@@ -10,8 +10,8 @@ from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionSta
 from perdure.engine.closing import wake_next_in_line
 from perdure.engine.launch import Workflows, temporal_errors
 from perdure.engine.run_watch import count_ending, make_spans
-from perdure.engine.wire import Ending, FromChild, ThreadFree
-from perdure.errors import Unavailable
+from perdure.engine.wire import Ending, FromChild, ThreadFree, scope_of_child
+from perdure.errors import PerdureError, Unavailable
 from perdure.records import Failure
 from perdure.store import lifecycle, runs, upkeep
 from perdure.store.database import Database
@@ -22,6 +22,7 @@ _TICK_SECONDS = 2
 _RUNS_PER_TICK = 20
 _LOOK_BACK = timedelta(minutes=1)  # Temporal's visibility lags
 _ALIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+_CUT_SHORT = (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
 
 
 def _ending(workflow: WorkflowExecutionDescription | None) -> Ending:
@@ -45,18 +46,26 @@ class Janitor:
         self._queue = task_queue
         self._namespace = ""
         self._cursor = 0
+        self._child_cursor = ""
         self._since = datetime.now(UTC) - _LOOK_BACK
         self._seen: TTLCache[str, bool] = TTLCache(10_000, 3 * _LOOK_BACK.total_seconds())
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            for task in (self._sweep, self._follow_visibility, self._end_orphans):
+            for task in (
+                self._sweep,
+                self._sweep_children,
+                self._follow_visibility,
+                self._end_orphans,
+            ):
                 try:
                     self._namespace = self._namespace or await self._workflows.namespace_id()
                     await task()
                 except Unavailable as error:
                     log.debug("%s", error)
+                except PerdureError as error:
+                    log.warning("Upkeep failed: %s", error)
                 except Exception:
                     log.exception("Upkeep failed")
 
@@ -90,6 +99,14 @@ class Janitor:
         for run in idle:
             await self._check(run)
 
+    async def _sweep_children(self) -> None:
+        children = await self._database.run(
+            upkeep.idle_children, self._queue, self._child_cursor, _RUNS_PER_TICK
+        )
+        self._child_cursor = children[-1].scope if len(children) == _RUNS_PER_TICK else ""
+        for child in children:
+            await self._report_child(child.workflow_id, child.parent_workflow_id)
+
     async def _check(self, run: upkeep.OpenRun) -> None:
         if not run.launched:  # its starter died between the two writes
             await self._workflows.start(run, run.task_queue)
@@ -120,8 +137,8 @@ class Janitor:
     async def _report_child(self, workflow_id: str, parent_id: str) -> None:
         """A parent that has continued as new no longer hears of its children from Temporal."""
         workflow = await self._workflows.describe(workflow_id)
-        if workflow is None or workflow.status not in _ALIVE:
-            message = FromChild(scope=workflow_id.rpartition("/")[2], ending=_ending(workflow))
+        if workflow and workflow.status in _CUT_SHORT:  # if there is none, it is yet to start
+            message = FromChild(scope=scope_of_child(workflow_id), ending=_ending(workflow))
             await self._workflows.tell(parent_id, message)
 
     async def _end_orphans(self) -> None:

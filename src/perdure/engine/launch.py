@@ -15,7 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from perdure.engine.progress import Progress
 from perdure.engine.wire import ENVELOPE, SIGNAL_NAMES, Internal, Place
 from perdure.engine.workflow import TASK_TIMEOUT
-from perdure.errors import NotFound, SetupError, Unavailable
+from perdure.errors import InvalidInput, NotFound, SetupError, Unavailable
 from perdure.values import JsonObject
 
 _TIMEOUT = timedelta(seconds=3)
@@ -35,6 +35,13 @@ def temporal_errors() -> Iterator[None]:
     try:
         yield
     except RPCError as error:
+        if error.status in (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED):
+            raise SetupError(
+                f"Temporal refused the call ({error.message}). "
+                "Check TEMPORAL_API_KEY or the TLS settings, and their rights in the namespace."
+            ) from None
+        if error.status == RPCStatusCode.INVALID_ARGUMENT:
+            raise InvalidInput(f"Temporal refused the call: {error.message}") from None
         if error.status != RPCStatusCode.NOT_FOUND:
             raise Unavailable(
                 f"Temporal is not answering ({error.message}). Check that it is up."

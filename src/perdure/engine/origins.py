@@ -54,8 +54,9 @@ async def first_checkpoint(
         locked = await runs.lock(connection, run.id)
         if locked is None or locked.ended:
             return None
-        for start in starts:
-            if not await scopes.create(connection, start.scope, start.row):
+        for start, above in zip(starts, [None, *starts], strict=False):
+            parent = above.scope.id if above else None
+            if not await scopes.create(connection, start.scope, start.row, parent):
                 return None
             if start.results:
                 source, target = start.results_from, start.state.round
@@ -87,7 +88,7 @@ async def _on_thread(
         change = Change.between(previous.values, graph.opening(values, graph.as_input(given)))
         return checkpoints.extend(previous, change, first_plan(graph, change.values))
 
-    return _Start(root, *await services.user_code.in_thread(start), messages=list(unread))
+    return _Start(root, *await services.user_code.validate(start), messages=list(unread))
 
 
 async def _fork(
@@ -115,8 +116,8 @@ async def _fork(
     for depth, (scope, state, position) in enumerate(lineage):
         values, plan, graph = state.values, state.plan, services.registry[scope.graph]
         if position is None and edit:
-            values = await services.user_code.in_thread(lambda: edited(graph, values, edit))  # noqa: B023
-            plan = await services.user_code.in_thread(lambda: plan_again(graph, values, plan))  # noqa: B023
+            values = await services.user_code.validate(lambda: edited(graph, values, edit))  # noqa: B023
+            plan = await services.user_code.validate(lambda: plan_again(graph, values, plan))  # noqa: B023
         row, copy = checkpoints.extend(EMPTY, Change.between({}, values), plan)
         starts.append(_Start(new, row, copy, state.round))
         if position is not None:

@@ -24,6 +24,7 @@ class Outbox:
         self._node = node
         self._path = path
         self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
         self._lock = threading.Lock()
         self._events: list[tuple[EventType, datetime, JsonObject]] = []
         self._memos: JsonObject = {}
@@ -44,7 +45,9 @@ class Outbox:
                 last[2]["text"] += data["text"]
             else:
                 self._events.append((type, datetime.now(UTC), data))
-        if last is None:
+        if last is None and threading.get_ident() == self._thread:
+            self._flush_soon()
+        elif last is None:
             self._loop.call_soon_threadsafe(self._flush_soon)
 
     def add_memo(self, name: str, value: Any) -> None:
@@ -85,8 +88,9 @@ class Outbox:
         self._batches += 1
         batch = steps.Batch(self._batches, memos=memos)
         for type, at, data in taken:
-            event = events.event(type, data, self._claim.key, self._node, self._path)
-            batch.events.append(event._replace(at=at))
+            batch.events.append(
+                events.event(type, data, self._claim.key, self._node, self._path, at)
+            )
             if type == "usage":
                 batch.input_tokens += data["input_tokens"]
                 batch.output_tokens += data["output_tokens"]

@@ -1,7 +1,9 @@
 """The scheduler's state, which is all that a continuation carries over, and its commands."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from itertools import islice
+from typing import Any, Literal, TypeVar
 
 from perdure.engine.wire import (
     Brief,
@@ -17,6 +19,11 @@ from perdure.engine.wire import (
     Wire,
 )
 from perdure.records import Failure, Status
+
+W = TypeVar("W", bound=Wire)
+
+_MAX_BRIEFS = 500
+_MAX_BRIEFS_BYTES = 512 * 1024
 
 
 class Slot(Wire):
@@ -58,6 +65,19 @@ class Progress(Wire):
     notes: list[Note] = []
     requests: dict[str, Brief] = {}
     next_expiry: float | None = None
+
+    def first_requests(self) -> list[Brief]:
+        return leading(self.requests.values(), _MAX_BRIEFS, _MAX_BRIEFS_BYTES)
+
+
+def leading(items: Iterable[W], count: int, size: int) -> list[W]:
+    """The first few, to go in one payload. The last of them may cross `size`."""
+    taken = []
+    for item in islice(items, count):
+        taken.append(item)
+        if (size := size - item.size()) <= 0:
+            break
+    return taken
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import logging
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -18,7 +19,7 @@ from perdure.graph.tool_step import ToolNode
 from perdure.graph.typed import adapter_for, resolve, revive
 from perdure.records import Answer, EventType, Run, Status
 from perdure.store import events, lifecycle, messages, receipts, requests, runs, scopes
-from perdure.store.database import OUTAGES, Connection
+from perdure.store.database import MAX_IDLE_SECONDS, OUTAGES, Connection
 from perdure.store.receipts import Verdict
 from perdure.values import JsonObject, check_name, clip, explain, pack, parse_json, printable
 
@@ -166,10 +167,10 @@ class _Clerk:
 
     async def _run_validators(self, stored: requests.Stored, answer: Answer) -> None:
         """A JSON Schema cannot hold a pydantic validator, so those run here if we have them."""
-        in_thread = self._services.user_code.in_thread
+        validate = partial(self._services.user_code.validate, seconds=MAX_IDLE_SECONDS)
         if answer.approved and (form := resolve(stored.model)):
             try:
-                await in_thread(lambda: revive(adapter_for(form), answer.data))
+                await validate(lambda: revive(adapter_for(form), answer.data))
             except ValidationError as error:
                 fields = {".".join(["data", *map(str, e["loc"])]): e["msg"] for e in error.errors()}
                 raise InvalidInput(explain(error, "data"), fields) from None
@@ -179,7 +180,7 @@ class _Clerk:
             node = graph.nodes.get(stored.request.node) if graph else None
             is_own = stored.request.tool == stored.request.node  # not relayed from a remote agent
             if is_own and isinstance(node, ToolNode) and isinstance(tool := node.toolset, Tool):
-                await in_thread(lambda: tool.parse(arguments))
+                await validate(lambda: tool.parse(arguments))
 
     async def _keep_message(self, text: str, by: str | None) -> None:
         graph = self._services.registry.graphs.get(self._run.graph)

@@ -25,6 +25,7 @@ from perdure.engine.progress import (
     Slot,
     StartChild,
     Tell,
+    leading,
 )
 from perdure.engine.signals import MAX_SIGNAL_BYTES
 from perdure.engine.wire import (
@@ -48,7 +49,6 @@ from perdure.records import Failure, Status
 MAX_RUNNING = 64
 MAX_CHILDREN = 100
 MAX_SLOTS = 1000
-MAX_BRIEFS = 500
 MAX_NOTES = 100
 HALT_GRACE_SECONDS = 10
 # Steps still running after this are left to the continuation, which finds them in the journal.
@@ -210,7 +210,8 @@ class Scheduler:
 
     def _may_continue(self, now: float) -> bool:
         waited = now >= (self._continue_by or 0) or not self._count("running")
-        small = sum(len(note.body or "") + 500 for note in self.progress.notes) < MAX_SIGNAL_BYTES
+        notes = self.progress.notes
+        small = len(notes) <= MAX_NOTES and sum(map(Note.size, notes)) < MAX_SIGNAL_BYTES
         return waited and small and not self._count("starting")
 
     def _next_chore(self, now: float) -> Chore | None:
@@ -244,11 +245,8 @@ class Scheduler:
             return None
         if came_to_rest:
             p.quiet_at = p.turn
-        count, size = 0, 0
-        while count < min(len(p.notes), MAX_NOTES) and size < MAX_SIGNAL_BYTES:
-            size += len(p.notes[count].body or "")
-            count += 1
-        notes, p.notes = p.notes[:count], p.notes[count:]
+        notes = leading(p.notes, MAX_NOTES, MAX_SIGNAL_BYTES)
+        p.notes = p.notes[len(notes) :]
         return Chore(
             name="record",
             place=p.place,

@@ -70,7 +70,7 @@ async def enter_subgraph(
         services.states.forget(key)
         return state.values | {REFUSED: state.plan.rejected}
     if scope.run_id != run.id:
-        await database.insist(scopes.take_over, key, run.id, workflow_id)
+        await database.insist(scopes.take_over, key, run.id, parent_scope, workflow_id)
     place = Place(run=run.id, thread=run.thread_id, graph=scope.graph, scope=key)
     return Child(workflow_id=workflow_id, place=place, round=round_of(state))
 

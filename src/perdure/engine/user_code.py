@@ -13,7 +13,9 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import uvloop
+from pydantic import ValidationError
 
+from perdure.errors import InvalidInput, PerdureError
 from perdure.graph.runtime import user_loop
 
 T = TypeVar("T")
@@ -54,6 +56,18 @@ class UserCode:
 
         self._loop.call_soon_threadsafe(lambda: tasks.append(self._loop.create_task(run())))
         return await _result(settled, interrupt)
+
+    async def validate(self, function: Callable[[], T], seconds: float | None = None) -> T:
+        """For use with a connection in hand, where a user's OSError would pass for an outage."""
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                return await self.in_thread(function)
+        except (PerdureError, ValidationError):
+            raise
+        except Exception as error:
+            if deadline.expired():
+                raise InvalidInput(f"Checking it took over {seconds:g} s.") from None
+            raise InvalidInput(f"A validator raised {type(error).__name__}: {error}") from error
 
     async def in_thread(self, function: Callable[[], T]) -> T:
         settled: Settled[T] = asyncio.get_running_loop().create_future()

@@ -3,6 +3,7 @@
 Open workflows hold these in their histories. Add fields with defaults; never rename or remove.
 """
 
+import json
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -15,6 +16,10 @@ ENVELOPE = "$perdure"  # the key of a workflow input that is Perdure's own, not 
 class Wire(BaseModel):
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)
+
+    def size(self) -> int:
+        """In a payload, where one character may take twelve bytes."""
+        return len(json.dumps(self.to_json()))
 
 
 class Round(Wire):
@@ -55,6 +60,10 @@ class Child(Wire):
     workflow_id: str
     place: Place
     round: Round
+
+
+def scope_of_child(workflow_id: str) -> str:
+    return workflow_id.rpartition("/")[2]
 
 
 class Outcome(Wire):

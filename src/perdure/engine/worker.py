@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
+from typing import Any
 
 import temporalio.worker
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner
@@ -28,7 +29,7 @@ from perdure.graph.language import language_model
 from perdure.graph.registry import Registry
 from perdure.settings import DEFAULT_TASK_QUEUE, Settings
 from perdure.store import catalog, upkeep, workers
-from perdure.store.database import outlasting_outages
+from perdure.store.database import Connection, outlasting_outages
 from perdure.telemetry.gauges import Load
 from perdure.telemetry.metrics import drain_duration
 from perdure.values import plain
@@ -101,20 +102,22 @@ class Worker:
             await stack.enter_async_context(
                 telemetry(backend.database, lambda: Load(len(services.running), self.draining))
             )
-            alive = asyncio.Event()
-            chores = [outlasting_outages(lambda: self._pulse(services, alive))]
-            chores.append(Courier(backend.database).run())
-            chores.append(run_cleanups(services))
-            chores.append(services.reservations.expire())
-            if self._home_queue:
-                chores.append(Janitor(backend.database, backend.workflows, self._home_queue).run())
-            for chore in chores:
-                stack.callback(asyncio.create_task(chore).cancel)
-            await alive.wait()
-            await self._serve(services)
+            await backend.database.insist(self._report, services)
+            upkeep_tasks = [asyncio.create_task(each) for each in self._upkeep(services)]
+            for task in upkeep_tasks:
+                stack.callback(task.cancel)
+            await self._serve(services, upkeep_tasks)
             with suppress(Unavailable):
                 await services.reservations.give_back()
                 await backend.database.run(workers.leave, services.worker_id)
+
+    def _upkeep(self, services: Services) -> Iterator[Coroutine[Any, Any, None]]:
+        yield outlasting_outages(lambda: self._pulse(services))
+        yield services.reservations.expire()
+        yield Courier(services.database).run()
+        yield run_cleanups(services)
+        if self._home_queue:
+            yield Janitor(services.database, services.workflows, self._home_queue).run()
 
     @property
     def _home_queue(self) -> str | None:
@@ -140,9 +143,10 @@ class Worker:
             patience=timedelta(seconds=Settings.load().frozen_worker_seconds),
         )
 
-    async def _serve(self, services: Services) -> None:
+    async def _serve(self, services: Services, upkeep_tasks: list[asyncio.Task[None]]) -> None:
+        """If any part of it fails, the worker drains and raises that error."""
         pollers = [self._poller(services, queue) for queue in self.task_queues]
-        polling = [asyncio.create_task(poller.run()) for poller in pollers]
+        parts = upkeep_tasks + [asyncio.create_task(poller.run()) for poller in pollers]
         drained = asyncio.create_task(self._drain.wait())
         try:
             await self._resume_runs_that_wait_for_code(services)
@@ -151,11 +155,11 @@ class Worker:
             log.info(
                 "Serving %s on %s", ", ".join(self.registry.graphs), ", ".join(self.task_queues)
             )
-            await asyncio.wait([drained, *polling], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([drained, *parts], return_when=asyncio.FIRST_COMPLETED)
         finally:
             self.drain()
             await self._shut_down(services, pollers)
-        for task in polling:
+        for task in parts:
             if task.done():
                 task.result()
 
@@ -188,15 +192,18 @@ class Worker:
             graceful_shutdown_timeout=timedelta(seconds=self._grace + _LAST_WORDS_SECONDS),
         )
 
-    async def _pulse(self, services: Services, alive: asyncio.Event) -> None:
+    async def _report(self, connection: Connection, services: Services) -> None:
+        await workers.report(
+            connection, services.worker_id, self.task_queues, services.build, self._resident
+        )
+
+    async def _pulse(self, services: Services) -> None:
         """Shows other workers that this one lives, and stops steps that nobody wants any more."""
         async with services.database.session() as connection:
-            await workers.hold_lock(connection, services.worker_id)
+            locked = False
             while True:
-                await workers.report(
-                    connection, services.worker_id, self.task_queues, services.build, self._resident
-                )
-                alive.set()
+                locked = locked or await workers.take_lock(connection, services.worker_id)
+                await self._report(connection, services)
                 if claims := [(s.claim, s.scope) for s in services.running if s.has_claim]:
                     unwanted = await workers.unwanted(connection, claims)
                     for step in services.running:

@@ -7,7 +7,6 @@ import asyncio
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from itertools import islice
 from typing import Any
 
 from temporalio import workflow
@@ -26,7 +25,7 @@ from perdure.engine.progress import (
     StartChild,
     Tell,
 )
-from perdure.engine.scheduler import MAX_BRIEFS, Scheduler
+from perdure.engine.scheduler import Scheduler
 from perdure.engine.wire import (
     ENVELOPE,
     SIGNAL_NAMES,
@@ -36,6 +35,7 @@ from perdure.engine.wire import (
     FromChild,
     Report,
     Steer,
+    scope_of_child,
 )
 from perdure.records import Failure
 
@@ -49,6 +49,7 @@ _UNTIL_DONE = RetryPolicy(timedelta(milliseconds=100), maximum_interval=timedelt
 _ONCE = RetryPolicy(maximum_attempts=1)
 # Well under Temporal's suggestion, so that a worker that takes over has little to replay.
 _LONG_HISTORY = 2500
+_MAX_PENDING_SIGNALS = 500  # at 2,000, Temporal fails the workflow task
 
 
 @workflow.defn(dynamic=True, sandboxed=False)
@@ -60,6 +61,7 @@ class GraphWorkflow:
         self._news = True
         self._steps: dict[tuple[str, int], asyncio.Task[Any]] = {}
         self._signals_in_flight = 0
+        self._room_to_signal = asyncio.Semaphore(_MAX_PENDING_SIGNALS)
         self._timer: tuple[float, asyncio.Task[None]] | None = None
         self._time = 0.0
         self._was_reset = False
@@ -76,6 +78,7 @@ class GraphWorkflow:
         info = workflow.info()
         if info.run_id != info.original_execution_run_id and workflow.patched("reset-to-start"):
             self._was_reset = True
+        workflow.set_current_details(describe_waiting(self._scheduler.progress, info))
         while True:
             await self._wait_for_news()
             self._news = False
@@ -100,7 +103,7 @@ class GraphWorkflow:
             "run_id": progress.place.run,
             "thread_id": progress.place.thread,
             "status": progress.status,
-            "requests": [each.to_json() for each in islice(progress.requests.values(), MAX_BRIEFS)],
+            "requests": [each.to_json() for each in progress.first_requests()],
         }
 
     def _on_reset(self, seed: int) -> None:
@@ -228,11 +231,12 @@ class GraphWorkflow:
         message = tell.message
         try:
             handle = workflow.get_external_workflow_handle(tell.workflow_id)
-            await handle.signal(SIGNAL_NAMES[type(message)], message.to_json())
+            async with self._room_to_signal:
+                await handle.signal(SIGNAL_NAMES[type(message)], message.to_json())
         except FailureError:
             if isinstance(message, Steer):
                 gone = Failure(code="terminated", message=f"Workflow {tell.workflow_id} is gone.")
-                self._lose_child(tell.workflow_id.rpartition("/")[2], gone)
+                self._lose_child(scope_of_child(tell.workflow_id), gone)
         finally:
             self._signals_in_flight -= 1
 
@@ -255,7 +259,7 @@ class GraphWorkflow:
     def _leave(self, command: Finish | Continue) -> dict[str, Any]:
         progress = self._scheduler.progress
         if isinstance(command, Continue):
-            progress.requests = dict(islice(progress.requests.items(), MAX_BRIEFS))
+            progress.requests = {each.id: each for each in progress.first_requests()}
             memo = {name: RawValue(value) for name, value in workflow.info().raw_memo.items()}
             workflow.continue_as_new(
                 {ENVELOPE: progress.to_json()},

@@ -49,14 +49,19 @@ async def call_within(
         positional, named = arguments()
         return function(*positional, **named)
 
+    async def run() -> Any:
+        if is_async(function):
+            return await runtime.in_user_loop(call)
+        result = await runtime.in_thread(call)
+        if inspect.isawaitable(result):  # as from a lambda around an async function
+            return await runtime.in_user_loop(lambda: result)
+        return result
+
+    if timeout is None:
+        return await run()
     try:
         async with asyncio.timeout(timeout) as deadline:
-            if is_async(function):
-                return await runtime.in_user_loop(call)
-            result = await runtime.in_thread(call)
-            if inspect.isawaitable(result):  # as from a lambda around an async function
-                return await runtime.in_user_loop(lambda: result)
-            return result
+            return await run()
     except TimeoutError:
         if deadline.expired():
             raise TimedOut(f"timed out after {timeout:g} s") from None

@@ -24,6 +24,7 @@ log = logging.getLogger("perdure.store")
 
 _CONNECT_SECONDS = 3
 _STATEMENT_SECONDS = 60
+MAX_IDLE_SECONDS = 10  # that a transaction may spend on other work, with some to spare
 OUTAGES = (
     OSError,
     asyncpg.InterfaceError,
@@ -34,6 +35,11 @@ OUTAGES = (
     asyncpg.TransactionRollbackError,
     asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.ReadOnlySQLTransactionError,  # a primary that has just become a standby
+    asyncpg.InvalidAuthorizationSpecificationError,  # a password that is being rotated
+    asyncpg.InvalidCatalogNameError,
+    asyncpg.LockNotAvailableError,
+    asyncpg.TransactionTimeoutError,
+    asyncpg.PostgresSystemError,
 )
 
 
@@ -48,7 +54,7 @@ def _outages_as_unavailable() -> Iterator[None]:
 
 async def _prepare_session(connection: Any) -> None:
     # A process frozen in a transaction would otherwise hold its run's lock until it thaws.
-    await connection.execute("SET idle_in_transaction_session_timeout = '15s'")
+    await connection.execute(f"SET idle_in_transaction_session_timeout = '{MAX_IDLE_SECONDS + 5}s'")
 
 
 async def _leave_session_as_it_is(connection: Any) -> None:

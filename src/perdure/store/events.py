@@ -26,8 +26,9 @@ def event(
     step: str | None = None,
     node: str | None = None,
     path: Sequence[str] = (),
+    at: datetime | None = None,
 ) -> NewEvent:
-    return NewEvent(type, datetime.now(UTC), step, pack([node, list(path), data]))
+    return NewEvent(type, at or datetime.now(UTC), step, pack([node, list(path), data]))
 
 
 async def append(connection: Connection, run_id: str, *events: NewEvent) -> None:

@@ -53,9 +53,7 @@ async def take_subgraphs(connection: Connection, run_id: str, scope: str) -> lis
         FROM perdure.scopes p, perdure.checkpoints c
         WHERE s.run_id = $1 AND {which} AND s.traced_in IS DISTINCT FROM $1
             AND p.id = s.parent AND c.id = s.first
-        RETURNING s.id, s.graph, s.path,
-            CASE WHEN p.parent IS NULL THEN $1 ELSE p.id END AS parent,  -- a retry has a new root
-            p.graph AS parent_graph, c.created_at
+        RETURNING s.id, s.graph, s.path, s.parent, p.graph AS parent_graph, c.created_at
         """,
         *(run_id, scope),
     )

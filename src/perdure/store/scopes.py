@@ -77,12 +77,15 @@ async def rewind(connection: Connection, scope_id: str, to: str, execution: str)
     )
 
 
-async def take_over(connection: Connection, scope_id: str, run_id: str, workflow_id: str) -> None:
+async def take_over(
+    connection: Connection, scope_id: str, run_id: str, parent: str, workflow_id: str
+) -> None:
     """A retry of a run carries on with the subgraphs of the run that failed."""
     await connection.execute(
-        """UPDATE perdure.scopes SET run_id = $2, workflow_id = $3, open = true, orphaned = false
+        """UPDATE perdure.scopes
+        SET run_id = $2, parent = $3, workflow_id = $4, open = true, orphaned = false
         WHERE id = $1""",
-        *(scope_id, run_id, workflow_id),
+        *(scope_id, run_id, parent, workflow_id),
     )
 
 

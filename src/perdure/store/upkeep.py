@@ -9,6 +9,7 @@ _SELECT = """
     FROM perdure.runs
     WHERE ended_at IS NULL AND task_queue = $1"""
 _IN_NAMESPACE = f"{_SELECT} AND coalesce(namespace_id = $2, true)"
+_IDLE = "updated_at < now() - interval '5 s'"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,13 @@ class OpenRun:
     launched: bool
 
 
+@dataclass(frozen=True)
+class OpenChild:
+    scope: str
+    workflow_id: str
+    parent_workflow_id: str
+
+
 async def open_runs(
     connection: Connection, task_queue: str, after_seq: int, limit: int
 ) -> list[OpenRun]:
@@ -37,11 +45,26 @@ async def idle_runs(
     connection: Connection, task_queue: str, namespace_id: str, after_seq: int, limit: int
 ) -> list[OpenRun]:
     rows = await connection.fetch(
-        f"""{_IN_NAMESPACE} AND seq > $3 AND updated_at < now() - interval '5 s'
+        f"""{_IN_NAMESPACE} AND seq > $3 AND {_IDLE}
         ORDER BY seq LIMIT $4""",
         *(task_queue, namespace_id, after_seq, limit),
     )
     return [OpenRun(**row) for row in rows]
+
+
+async def idle_children(
+    connection: Connection, task_queue: str, after_scope: str, limit: int
+) -> list[OpenChild]:
+    rows = await connection.fetch(
+        f"""
+        SELECT s.id, s.workflow_id, p.workflow_id FROM perdure.scopes s
+        JOIN perdure.scopes p ON p.id = s.parent JOIN perdure.runs r ON r.id = s.run_id
+        WHERE s.open AND s.id <> s.run_id AND s.id > $2 AND task_queue = $1 AND {_IDLE}
+        ORDER BY s.id LIMIT $3
+        """,
+        *(task_queue, after_scope, limit),
+    )
+    return [OpenChild(*row) for row in rows]
 
 
 async def runs_of(

@@ -4,9 +4,9 @@ from perdure.store.database import Connection
 from perdure.store.steps import Claim
 
 
-async def hold_lock(connection: Connection, worker: int) -> None:
-    """Held for as long as this connection lives."""
-    await connection.execute("SELECT pg_advisory_lock($1)", worker)
+async def take_lock(connection: Connection, worker: int) -> bool:
+    """Held for as long as this connection lives. The worker's last one may seem to live on."""
+    return bool(await connection.fetchval("SELECT pg_try_advisory_lock($1)", worker))
 
 
 async def report(

@@ -43,6 +43,7 @@ CREATE TABLE perdure.runs (
     output_fields text[],  -- the output is these fields of the last checkpoint
     output bytea,  -- a copy of it, if it is small
     followed boolean NOT NULL DEFAULT false,  -- someone has asked for its events as they come
+    traced boolean NOT NULL DEFAULT false,  -- its span is made once, by whoever sets this
     last_event bigint NOT NULL DEFAULT 0,
     input_tokens bigint NOT NULL DEFAULT 0,
     output_tokens bigint NOT NULL DEFAULT 0,
@@ -65,6 +66,7 @@ CREATE UNIQUE INDEX one_active_run_per_thread ON perdure.runs (thread_id) WHERE 
 CREATE TABLE perdure.scopes (
     id text PRIMARY KEY,
     run_id text NOT NULL,
+    parent text,
     graph text NOT NULL,
     path text[] NOT NULL,
     workflow_id text NOT NULL,
@@ -74,11 +76,13 @@ CREATE TABLE perdure.scopes (
     first text NOT NULL,
     head text NOT NULL,
     round text NOT NULL,
+    traced_in text,  -- the run that has made its span. A retry takes the scope over
     open boolean NOT NULL DEFAULT true,
     orphaned boolean NOT NULL DEFAULT false  -- closed under a child workflow that may still run
 ) WITH (fillfactor = 80);
 CREATE INDEX ON perdure.scopes (run_id);
 CREATE INDEX ON perdure.scopes (id) WHERE orphaned;
+CREATE INDEX open_subgraphs ON perdure.scopes (id) WHERE open AND id <> run_id;
 
 CREATE TABLE perdure.checkpoints (
     id text PRIMARY KEY,
