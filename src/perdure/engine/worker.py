@@ -3,10 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
-from typing import Any
 
 import temporalio.worker
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner
@@ -103,21 +102,21 @@ class Worker:
                 telemetry(backend.database, lambda: Load(len(services.running), self.draining))
             )
             await backend.database.insist(self._report, services)
-            upkeep_tasks = [asyncio.create_task(each) for each in self._upkeep(services)]
-            for task in upkeep_tasks:
-                stack.callback(task.cancel)
-            await self._serve(services, upkeep_tasks)
+            upkeeping = asyncio.create_task(self._keep_up(services, Courier(backend.database)))
+            stack.callback(upkeeping.cancel)
+            await self._serve(services, upkeeping)
             with suppress(Unavailable):
                 await services.reservations.give_back()
                 await backend.database.run(workers.leave, services.worker_id)
 
-    def _upkeep(self, services: Services) -> Iterator[Coroutine[Any, Any, None]]:
-        yield outlasting_outages(lambda: self._pulse(services))
-        yield services.reservations.expire()
-        yield Courier(services.database).run()
-        yield run_cleanups(services)
-        if self._home_queue:
-            yield Janitor(services.database, services.workflows, self._home_queue).run()
+    async def _keep_up(self, services: Services, courier: Courier) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(outlasting_outages(lambda: self._pulse(services)))
+            group.create_task(services.reservations.expire())
+            group.create_task(courier.run())
+            group.create_task(run_cleanups(services))
+            if queue := self._home_queue:
+                group.create_task(Janitor(services.database, services.workflows, queue).run())
 
     @property
     def _home_queue(self) -> str | None:
@@ -143,10 +142,10 @@ class Worker:
             patience=timedelta(seconds=Settings.load().frozen_worker_seconds),
         )
 
-    async def _serve(self, services: Services, upkeep_tasks: list[asyncio.Task[None]]) -> None:
+    async def _serve(self, services: Services, upkeeping: asyncio.Task[None]) -> None:
         """If any part of it fails, the worker drains and raises that error."""
         pollers = [self._poller(services, queue) for queue in self.task_queues]
-        parts = upkeep_tasks + [asyncio.create_task(poller.run()) for poller in pollers]
+        parts = [upkeeping, *(asyncio.create_task(poller.run()) for poller in pollers)]
         drained = asyncio.create_task(self._drain.wait())
         try:
             await self._resume_runs_that_wait_for_code(services)
