@@ -10,6 +10,7 @@ import pytest
 from perdure import Agent, Confirm, tool
 from perdure.devstack import running
 from perdure.testing import Call, ScriptedModel
+from perdure.values import new_id
 from tests.integration.test_requests import Address
 from tests.support.graphs import chain, logs
 from tests.support.processes import ROOT
@@ -157,9 +158,37 @@ async def test_a_run_is_steered_from_the_command_line(serve, client, processes, 
     assert (await processes.run("attach", fork)).code == 4
 
 
+async def test_a_detached_run_on_a_thread_is_sent_a_message_and_shown(serve, client, processes):
+    pay = tool(lambda: "Paid.", name="pay", confirm=True)
+    await serve(Agent("clerk", ScriptedModel([Call("pay"), "Done."]), tools=[pay]))
+    thread = new_id()
+    run_id = (await processes.run("run", "clerk", "Go", "--thread", thread, "--detach")).out.strip()
+    run = await client.wait(run_id)
+    assert (await processes.run("send", run_id, "Hurry")).code == 0
+    shown = (await processes.run("show", run_id)).out
+    assert thread in shown and f"perdure approve {run.requests[0].id}" in shown
+    await client.approve(run.requests[0])
+    await client.result(run)
+    assert "Hurry" in [message.get("text") for message in (await client.thread(thread)).messages]
+
+
+async def test_a_command_that_lasts_collects_garbage(processes, client, tmp_path):
+    (tmp_path / "collecting.py").write_text(
+        "import gc\nfrom tests.support.graphs import chain\n"
+        "graph = chain('collecting', look=lambda state: {'value': gc.isenabled()})\n"
+    )
+    await processes.worker(tmp_path / "collecting.py")
+
+    async def collecting():
+        return (await client.result(await client.start("collecting"))).output["value"]
+
+    await eventually(collecting)
+
+
 async def test_mistakes_get_an_error_and_no_traceback(serve, processes, tmp_path):
     await serve(chain(a=logs("a")))
     (tmp_path / "broken.py").write_text("import perdure\nperdure.Graph('g', int)\n")
+    (tmp_path / "at.json").write_text("@missing.json")
     nowhere = "postgresql://nobody@127.0.0.1:1/none"
     cases = [
         (["run", "chian"], {}, "Did you mean 'chain'"),
@@ -167,6 +196,7 @@ async def test_mistakes_get_an_error_and_no_traceback(serve, processes, tmp_path
         (["run", "chain", "some text"], {}, "Its fields are: log, count, value"),
         (["run", "chain", "@missing.json"], {}, "Cannot read missing.json"),
         (["run", "chain", "@/dev/null"], {}, "is empty"),
+        (["run", "chain", f"@{tmp_path}/at.json"], {}, "not valid JSON"),
         (["show", "nope"], {}, "There is no run 'nope'"),
         (["worker", tmp_path / "broken.py"], {}, "broken.py:2: A graph's state must be"),
         (["worker", "nope"], {}, "There is no module 'nope'"),
@@ -195,6 +225,7 @@ async def test_an_input_file_saved_on_windows_reads_the_same(serve, processes, t
 async def test_the_operators_commands(serve, client, processes):
     assert (await processes.run("migrate")).out == "The schema is up to date.\n"
     assert '{{"CONFIRM_NODE"}}' in (await processes.run("graph", "planner")).out
+    assert (await processes.run("graph", "planner", "--json")).json["text_field"] == "input"
     assert (await processes.run("check")).code == 0
     await serve(chain(a={"confirm": Confirm("Go?")}))
     run = await client.wait(await client.start("chain"))

@@ -32,7 +32,8 @@ async def test_the_cli_needs_only_a_url_and_a_token(processes, private_url, tmp_
         1,
         "Error: The token is unknown or revoked. Ask for a new one.\n",
     )
-    assert "PERDURE_DATABASE_URL" in (await processes.run("token", "list", env=user)).err
+    for command in (["token", "list"], ["webhook", "list"], ["prune"], ["check"], ["migrate"]):
+        assert "Set PERDURE_DATABASE_URL" in (await processes.run(*command, env=user)).err
     assert not home.exists()
 
 
@@ -40,10 +41,18 @@ async def test_dev_serves_everything_then_drains_and_stops_it(processes, ledger,
     home = tmp_path / "home"
     env = NO_SERVERS | {"PERDURE_HOME": home}
     try:
+        assert (await processes.run("env", env=env)).code == 1
+        pruned = await processes.run("prune", "--json", env=env)  # on a database with no schema yet
+        assert pruned.code == 0, pruned.err
         dev = await processes.start("dev", graphs.MODULE, "--port", 0, env=env)
         await dev.logged("Ready")
         stack = devstack.running(home)
         assert stack.api_url in dev.log and stack.temporal_ui_url in dev.log
+        assert (await processes.run("env", "--json", env=env)).json == {
+            "PERDURE_URL": stack.api_url,
+            "PERDURE_DATABASE_URL": stack.database_url,
+            "TEMPORAL_ADDRESS": stack.temporal_address,
+        }
         async with connect(stack.api_url) as http:
             assert (await http.get("/v1/me")).json()["temporal_ui_url"] == stack.temporal_ui_url
             await start(http, graphs.talker)

@@ -2,7 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from perdure.cli.display import Live, print_outcome
+from perdure.cli.display import print_outcome
+from perdure.cli.live import Live
 from perdure.records import Event, Failure, Run, Usage
 
 

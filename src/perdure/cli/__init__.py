@@ -1,5 +1,7 @@
 """The `perdure` command. Each command's module loads only when it is used."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from typing import Any
@@ -14,14 +16,14 @@ _SECTIONS = {
         "init": ("project", "Make a new project that runs as it is."),
         "run": ("running", "Run a graph, stream it, and ask at each request."),
         "dev": ("serving", "Start the embedded stack, a worker, the API and the console."),
-        "env": ("project", "Print the addresses of the running embedded stack."),
+        "env": ("environment", "Print the addresses of the running embedded stack."),
     },
     "Look": {
         "runs": ("looking", "List runs."),
         "show": ("looking", "Show one run."),
         "attach": ("running", "Follow a run, and ask at each request."),
         "requests": ("looking", "List requests."),
-        "graph": ("project", "Print a graph as a Mermaid diagram."),
+        "graph": ("drawing", "Print a graph as a Mermaid diagram."),
     },
     "Answer and steer": {
         "approve": ("steering", "Approve a request, optionally editing its arguments."),
@@ -64,6 +66,10 @@ class _Commands(click.Group):
                 formatter.write_dl([(name, line) for name, (_, line) in section.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Collecting during imports and at exit finds nothing, and is a third of a short command's
+        # time. `process.asynchronous` turns it on again for a command that lasts.
+        gc.disable()
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except PerdureError as error:

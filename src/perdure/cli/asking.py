@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from perdure.cli.common import json_object, say
-from perdure.cli.display import describe_request
+from perdure.cli.display import describe_request, say
+from perdure.cli.options import json_object
 from perdure.errors import InvalidInput
 from perdure.records import Reply, Request
 from perdure.values import JsonObject, parse_json, printable

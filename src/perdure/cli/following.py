@@ -5,8 +5,8 @@ import sys
 from contextlib import aclosing
 
 from perdure.cli.asking import ask
-from perdure.cli.common import print_json, say
-from perdure.cli.display import Live, print_outcome
+from perdure.cli.display import print_json, print_outcome, say
+from perdure.cli.live import Live
 from perdure.control.client import Client
 from perdure.errors import Conflict, Forbidden, InvalidInput
 from perdure.records import Reply, Request, Run

@@ -4,13 +4,14 @@ from typing import Any, get_args
 
 import click
 
-from perdure.cli.common import asynchronous, json_option, print_json, say, to_json
-from perdure.cli.display import local_time, print_outcome, print_table
+from perdure.cli.display import local_time, print_json, print_outcome, print_table, say, to_json
+from perdure.cli.options import json_option
+from perdure.cli.process import asynchronous
 from perdure.control.client import Client
 from perdure.records import Request, Status
 from perdure.values import clip, printable
 
-_limit_option = click.option("--limit", type=click.IntRange(1, 500), default=50, show_default=True)
+_limit_option = click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
 
 
 @click.command()

@@ -6,14 +6,14 @@ from datetime import UTC, datetime, timedelta
 
 import click
 
-from perdure.cli.common import asynchronous, json_option, print_json, say
-from perdure.cli.display import print_table
+from perdure.cli.database import operators_database
+from perdure.cli.display import print_json, print_table, say
+from perdure.cli.options import json_option, modules_argument
+from perdure.cli.process import asynchronous
 from perdure.control import maintenance
-from perdure.engine.backend import open_database
 from perdure.graph.registry import Registry
 from perdure.settings import Settings
 from perdure.store.migrate import migrate as apply_migrations
-from perdure.store.migrate import require_schema
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -23,7 +23,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 @asynchronous
 async def migrate(as_json: bool) -> None:
     """Workers and servers also do this as they start."""
-    async with open_database() as (database, _):
+    async with operators_database(any_schema=True) as database:
         applied = await database.run(apply_migrations)
     if as_json:
         return print_json({"applied": applied})
@@ -31,14 +31,13 @@ async def migrate(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("modules", nargs=-1, metavar="[MODULE]...")
+@modules_argument
 @json_option
 @asynchronous
 async def check(modules: Sequence[str], as_json: bool) -> int:
     """Run it with the new code, before a deploy. It exits with 1 if it finds any."""
     registry = Registry.load(modules)
-    async with open_database() as (database, _):
-        await database.run(require_schema)
+    async with operators_database() as database:
         queue = Settings.load().task_queue
         broken = [each async for each in maintenance.check(database, registry, queue)]
     if as_json:
@@ -63,8 +62,7 @@ def _age(context: click.Context, option: click.Parameter, text: str) -> timedelt
 @asynchronous
 async def prune(older_than: timedelta, dry_run: bool, as_json: bool) -> None:
     """A thread goes once all its runs have ended that long ago. Answers stay on record."""
-    async with open_database() as (database, _):
-        await database.run(require_schema)
+    async with operators_database() as database:
         threads, runs = await maintenance.prune(database, datetime.now(UTC) - older_than, dry_run)
     if as_json:
         return print_json({"threads": threads, "runs": runs, "dry_run": dry_run})

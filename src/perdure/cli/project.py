@@ -1,22 +1,14 @@
-"""`init`, `graph` and `env`."""
+"""`init`."""
 
 import json
 import shlex
 import shutil
-from collections.abc import Sequence
 from importlib.metadata import distribution
 from pathlib import Path
 
 import click
 
-from perdure import devstack
-from perdure.cli.common import asynchronous, json_option, module_option, print_json
-from perdure.control.client import Client
-from perdure.errors import NotFound, SetupError, Unavailable
-from perdure.graph.describe import describe, mermaid
-from perdure.graph.registry import DEFAULT_PACKAGE, Registry
-from perdure.graph.validation import suggestion
-from perdure.settings import Settings
+from perdure.errors import SetupError
 
 _TEMPLATE = Path(__file__).parent.parent / "template"
 
@@ -51,40 +43,3 @@ def _pyproject() -> str:
         f"dependencies = [{json.dumps(f'perdure[all]{where}')}]\n\n"
         '[tool.pytest.ini_options]\npythonpath = ["."]\n'
     )
-
-
-@click.command()
-@click.argument("name", metavar="GRAPH")
-@module_option
-@asynchronous
-async def graph(name: str, modules: Sequence[str]) -> None:
-    """It reads your code if that is here, and otherwise what workers have published."""
-    here = modules or Path(DEFAULT_PACKAGE).is_dir() or Path(f"{DEFAULT_PACKAGE}.py").is_file()
-    graphs = Registry.load(modules).graphs if here else {}
-    if name in graphs:
-        return click.echo(mermaid(describe(graphs[name], "")))
-    settings = Settings.load()
-    if here and not (
-        settings.url or settings.database_url or devstack.running(settings.stack_home)
-    ):
-        raise NotFound(f"There is no graph {name!r}.{suggestion(name, graphs)}")
-    async with Client.connect() as client:
-        click.echo(mermaid(await client.api.graph(name)))
-
-
-@click.command()
-@json_option
-def env(as_json: bool) -> None:
-    """Use it as `eval "$(perdure env)"`. It fails until `perdure dev` is ready."""
-    stack = devstack.running(Settings.load().stack_home)
-    if stack is None or stack.api_url is None:
-        raise Unavailable("The embedded stack is not ready. Start it with `perdure dev`.")
-    variables = {
-        "PERDURE_URL": stack.api_url,
-        "PERDURE_DATABASE_URL": stack.database_url,
-        "TEMPORAL_ADDRESS": stack.temporal_address,
-    }
-    if as_json:
-        return print_json(variables)
-    for name, value in variables.items():
-        click.echo(f"export {name}={shlex.quote(value)}")

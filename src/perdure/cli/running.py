@@ -6,17 +6,18 @@ from typing import get_args
 
 import click
 
-from perdure.cli.common import (
-    asynchronous,
+from perdure.cli.display import print_json, say
+from perdure.cli.following import Follower
+from perdure.cli.options import (
+    identity_options,
     json_object,
     json_option,
     module_option,
-    print_json,
+    parse_object,
     read_argument,
-    say,
 )
-from perdure.cli.following import Follower
-from perdure.cli.session import identity_options, session
+from perdure.cli.process import asynchronous
+from perdure.cli.session import session
 from perdure.errors import InvalidInput
 from perdure.records import OnBusy, Recovery
 from perdure.values import JsonObject
@@ -32,7 +33,7 @@ def _input(argument: str | None) -> JsonObject | str | None:
     text = read_argument(argument)
     from_json_file = argument.startswith("@") and argument.lower().endswith(".json")
     if from_json_file or text.lstrip().startswith("{"):
-        return json_object(text, "The input")
+        return parse_object(text, "The input")
     if text == argument:
         return text
     if not text.strip():

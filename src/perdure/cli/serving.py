@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import signal
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Sequence
 
 import click
 
 from perdure import devstack
-from perdure.cli.common import asynchronous, say
-from perdure.cli.working import grace_option, on_stop_signal
+from perdure.cli.display import say
+from perdure.cli.options import grace_option, modules_argument
+from perdure.cli.process import asynchronous, until_signal
 from perdure.engine.backend import open_backend
 from perdure.engine.worker import Worker
 from perdure.graph.registry import Registry
@@ -23,31 +23,6 @@ from perdure.settings import Settings
 DEFAULT_PORT = 8000
 
 log = logging.getLogger("perdure.server")
-
-
-@asynccontextmanager
-async def _until_signal(
-    on_signal: Callable[[], None] = lambda: None,
-) -> AsyncIterator[AsyncExitStack]:
-    """SIGTERM or SIGINT ends the block, even during start-up, and then the stack unwinds."""
-    async with AsyncExitStack() as stack:
-        stop = asyncio.timeout(None)
-
-        def signalled() -> None:
-            on_signal()
-            if inside and not stop.expired():
-                stop.reschedule(0)
-
-        try:
-            async with stop:
-                inside = True
-                on_stop_signal(signalled)
-                yield stack
-        except TimeoutError:
-            if not stop.expired():
-                raise
-        finally:
-            inside = False
 
 
 @click.command(context_settings={"show_default": True})
@@ -65,7 +40,7 @@ async def serve(host: str, port: int, linger: int) -> None:
     """It holds no state and needs none of your code, so run as many as you like."""
     configure_logging()
     settings = ServerSettings.load()
-    async with _until_signal() as stack:
+    async with until_signal() as stack:
         backend = await stack.enter_async_context(open_backend(upgrade=True))
         url = await stack.enter_async_context(serving(backend, settings, host, port, linger=linger))
         stack.enter_context(janitors(backend))
@@ -74,7 +49,7 @@ async def serve(host: str, port: int, linger: int) -> None:
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("modules", nargs=-1, metavar="[MODULE]...")
+@modules_argument
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -97,7 +72,7 @@ async def dev(modules: Sequence[str], port: int | None, no_worker: bool, grace: 
             worker.drain()
             asyncio.get_running_loop().add_signal_handler(signal.SIGINT, worker.interrupt)
 
-    async with _until_signal(drain) as stack:
+    async with until_signal(drain) as stack:
         registry = None if no_worker else Registry.load(modules)
         backend = await stack.enter_async_context(open_backend(upgrade=True, free_ports=port == 0))
         if registry:

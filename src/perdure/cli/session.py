@@ -1,16 +1,11 @@
 """Connecting a command that needs runs to move."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-import click
 
 from perdure.control.client import Client
 from perdure.settings import Settings
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -31,9 +26,3 @@ async def session(
             backend, owns_worker = await stack.enter_async_context(backend_with_worker(modules))
         connecting = Client.connect(user=user, roles=roles, backend=backend)
         yield Session(await stack.enter_async_context(connecting), owns_worker)
-
-
-def identity_options(command: Command) -> Command:
-    by = click.option("--by", help="Your name for the record. A token's name overrides it.")
-    role = click.option("--role", "roles", multiple=True, help="A role that you answer in.")
-    return by(role(command))

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from perdure.cli.common import say
+from perdure.cli.display import say
 from perdure.engine.backend import Backend, open_backend
 from perdure.errors import GraphError
 from perdure.graph.registry import Registry

@@ -6,17 +6,17 @@ from typing import Any
 
 import click
 
-from perdure.cli.common import (
-    asynchronous,
+from perdure.cli.display import print_json, say
+from perdure.cli.following import Follower
+from perdure.cli.options import (
+    identity_options,
     json_object,
     json_option,
     module_option,
-    print_json,
     read_argument,
-    say,
 )
-from perdure.cli.following import Follower
-from perdure.cli.session import identity_options, session
+from perdure.cli.process import asynchronous
+from perdure.cli.session import session
 from perdure.control.client import Client
 from perdure.errors import Conflict, NotFound
 from perdure.records import Request, Run

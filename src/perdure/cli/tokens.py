@@ -1,32 +1,14 @@
 """`token`, which needs only the database."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 
 import click
 
-from perdure.cli.common import asynchronous, json_option, print_json, say
-from perdure.cli.display import print_table
-from perdure.engine.backend import open_database
-from perdure.errors import SetupError
-from perdure.settings import Settings
+from perdure.cli.database import operators_connection
+from perdure.cli.display import local_time, print_json, print_table, say
+from perdure.cli.options import json_option
+from perdure.cli.process import asynchronous
 from perdure.store import tokens
-from perdure.store.database import Connection
-from perdure.store.migrate import migrate, require_schema
-
-
-@asynccontextmanager
-async def _connection() -> AsyncIterator[Connection]:
-    settings = Settings.load()
-    if settings.url and not settings.database_url:
-        # Otherwise a revocation meant for that server would quietly go to the embedded stack.
-        raise SetupError(
-            "Tokens are managed in the database, not through PERDURE_URL. "
-            "Set PERDURE_DATABASE_URL, or unset PERDURE_URL to use the embedded stack."
-        )
-    async with open_database() as (database, embedded), database.connection() as connection:
-        await (migrate if embedded else require_schema)(connection)
-        yield connection
 
 
 @click.group()
@@ -41,7 +23,7 @@ def token() -> None:
 @asynchronous
 async def create(name: str, roles: Sequence[str], as_json: bool) -> None:
     """Print a new token for the user NAME. It cannot be shown again."""
-    async with _connection() as connection:
+    async with operators_connection() as connection:
         first = not await tokens.ever_created(connection)
         made, secret = await tokens.create(connection, name, roles)
     if as_json:
@@ -56,7 +38,7 @@ async def create(name: str, roles: Sequence[str], as_json: bool) -> None:
 @asynchronous
 async def list_tokens(as_json: bool) -> None:
     """List the tokens, without their secrets."""
-    async with _connection() as connection:
+    async with operators_connection() as connection:
         _show(await tokens.every(connection), as_json)
 
 
@@ -66,7 +48,7 @@ async def list_tokens(as_json: bool) -> None:
 @asynchronous
 async def revoke(id_or_name: str, as_json: bool) -> None:
     """Revoke one token by its id, or all of a user's by their name."""
-    async with _connection() as connection:
+    async with operators_connection() as connection:
         _show(await tokens.revoke(connection, id_or_name), as_json)
 
 
@@ -75,14 +57,11 @@ def _show(found: list[tokens.Token], as_json: bool) -> None:
         return print_json(found)
     if not found:
         return say("There are no tokens. Make one with `perdure token create NAME`.")
-    rows = [
-        (
-            t.id,
-            t.name,
-            ", ".join(t.roles),
-            f"{t.created_at:%F}",
-            "revoked" if t.revoked_at else "active",
-        )
-        for t in found
-    ]
+    rows = (
+        [t.id, t.name, ", ".join(t.roles), local_time(t.created_at), _standing(t)] for t in found
+    )
     print_table(["ID", "NAME", "ROLES", "CREATED", "STATUS"], rows)
+
+
+def _standing(token: tokens.Token) -> str:
+    return f"revoked at {local_time(token.revoked_at)}" if token.revoked_at else "active"

@@ -2,28 +2,18 @@
 
 import secrets
 from base64 import b64encode
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import asdict
 
 import click
 
-from perdure.cli.common import asynchronous, json_option, print_json, say
-from perdure.cli.display import print_table
-from perdure.engine.backend import open_database
+from perdure.cli.database import operators_connection
+from perdure.cli.display import print_json, print_table, say
+from perdure.cli.options import json_option
+from perdure.cli.process import asynchronous
 from perdure.engine.webhooks import NATIVE, WebhookSettings
 from perdure.errors import NotFound
 from perdure.store import webhooks
-from perdure.store.database import Connection
-from perdure.store.migrate import require_schema
 from perdure.values import check_name
-
-
-@asynccontextmanager
-async def _connected() -> AsyncIterator[Connection]:
-    async with open_database() as (database, _), database.connection() as connection:
-        await require_schema(connection)
-        yield connection
 
 
 @click.group()
@@ -39,7 +29,7 @@ async def add(url: str, as_json: bool) -> None:
     """Add a webhook, and print its signing secret."""
     url = str(WebhookSettings.load().check(url))
     new = webhooks.Webhook(url=url, format=NATIVE, secret=secrets.token_bytes(32))
-    async with _connected() as connection:
+    async with operators_connection() as connection:
         await webhooks.save(connection, new)
     secret = f"whsec_{b64encode(new.secret).decode()}"
     if as_json:
@@ -53,7 +43,7 @@ async def add(url: str, as_json: bool) -> None:
 @asynchronous
 async def list_(as_json: bool) -> None:
     """List the webhooks."""
-    async with _connected() as connection:
+    async with operators_connection() as connection:
         found = await webhooks.of_run(connection, None)
     if as_json:
         return print_json([{"id": each.id, "url": each.url} for each in found])
@@ -65,7 +55,7 @@ async def list_(as_json: bool) -> None:
 @asynchronous
 async def remove(webhook_id: str) -> None:
     """Remove a webhook, with all that waits for it."""
-    async with _connected() as connection:
+    async with operators_connection() as connection:
         if not await webhooks.remove(connection, check_name(webhook_id, "The id")):
             raise NotFound(f"There is no webhook {webhook_id!r}. See `perdure webhook list`.")
     say(f"Removed webhook {webhook_id}.")
@@ -77,7 +67,7 @@ async def remove(webhook_id: str) -> None:
 @asynchronous
 async def pending(limit: int, as_json: bool) -> None:
     """List what has not been delivered, and why."""
-    async with _connected() as connection:
+    async with operators_connection() as connection:
         found = await webhooks.undelivered(connection, limit)
     if as_json:
         return print_json([asdict(each) | {"type": each.type} for each in found])
@@ -93,5 +83,5 @@ async def pending(limit: int, as_json: bool) -> None:
 @asynchronous
 async def retry() -> None:
     """Send again all that was given up."""
-    async with _connected() as connection:
+    async with operators_connection() as connection:
         say(f"Deliveries that are due again: {await webhooks.revive(connection)}.")

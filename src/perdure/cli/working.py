@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import click
 
-from perdure.cli.common import asynchronous
+from perdure.cli.options import grace_option, modules_argument
+from perdure.cli.process import asynchronous, on_stop_signal
 from perdure.engine.admin import DEFAULT_PORT, admin_server
 from perdure.engine.worker import Worker
 from perdure.graph.registry import Registry
@@ -15,22 +16,9 @@ from perdure.logs import configure_logging
 
 log = logging.getLogger("perdure.worker")
 
-grace_option = click.option(
-    "--grace",
-    type=click.FloatRange(0),
-    default=30,
-    metavar="SECONDS",
-    help="How long running steps may take to finish in a drain.",
-)
-
-
-def on_stop_signal(handler: Callable[[], None]) -> None:
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, handler)
-
 
 @click.command(context_settings={"show_default": True})
-@click.argument("modules", nargs=-1, metavar="[MODULE]...")
+@modules_argument
 @grace_option
 @click.option("--concurrency", type=click.IntRange(1), default=100, help="Steps at once.")
 @click.option("--task-queue", "task_queues", multiple=True, help="By default PERDURE_TASK_QUEUE.")

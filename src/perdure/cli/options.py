@@ -1,22 +1,18 @@
-"""What the commands share: running async code, reading arguments, and printing data."""
+"""The options that commands share, and reading what is given to them."""
 
-import functools
 import json
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any, TypeVar
 
 import click
-import uvloop
 
 from perdure.errors import InvalidInput, LimitExceeded
 from perdure.settings import limits
-from perdure.values import JsonObject, parse_json, plain, printable
+from perdure.values import JsonObject, parse_json
 
-P = ParamSpec("P")
-
-INTERRUPTED = 130
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 module_option = click.option(
@@ -27,19 +23,20 @@ module_option = click.option(
     metavar="MODULE",
     help="Where the graphs are. By default, the workflows package in this folder.",
 )
+modules_argument = click.argument("modules", nargs=-1, metavar="[MODULE]...")
+grace_option = click.option(
+    "--grace",
+    type=click.FloatRange(0),
+    default=30,
+    metavar="SECONDS",
+    help="How long running steps may take to finish in a drain.",
+)
 
 
-def asynchronous(command: Callable[P, Coroutine[Any, Any, int | None]]) -> Callable[P, None]:
-    """What the command returns is the exit code."""
-
-    @functools.wraps(command)
-    def run(*args: P.args, **kwargs: P.kwargs) -> None:
-        try:
-            sys.exit(uvloop.run(command(*args, **kwargs)))
-        except KeyboardInterrupt:
-            sys.exit(INTERRUPTED)
-
-    return run
+def identity_options(command: Command) -> Command:
+    by = click.option("--by", help="Your name for the record. A token's name overrides it.")
+    role = click.option("--role", "roles", multiple=True, help="A role that you answer in.")
+    return by(role(command))
 
 
 def read_argument(argument: str) -> str:
@@ -60,23 +57,11 @@ def read_argument(argument: str) -> str:
 
 
 def json_object(argument: str | None, what: str) -> JsonObject | None:
-    if argument is None:
-        return None
-    value = parse_json(read_argument(argument), what)
+    return None if argument is None else parse_object(read_argument(argument), what)
+
+
+def parse_object(text: str, what: str) -> JsonObject:
+    value = parse_json(text, what)
     if not isinstance(value, dict):
         raise InvalidInput(f'{what} must be a JSON object, such as {{"name": "value"}}.')
     return value
-
-
-def to_json(value: Any, indent: int | None = None) -> str:
-    """Readable, and safe for a terminal: whatever is not printable becomes a JSON escape."""
-    return printable(json.dumps(plain(value), ensure_ascii=False, indent=indent))
-
-
-def print_json(value: Any) -> None:
-    click.echo(to_json(value, indent=2))
-
-
-def say(text: str, **style: Any) -> None:
-    """Progress goes to standard error, so that standard output holds only results."""
-    click.secho(printable(text), err=True, **style)
