@@ -83,7 +83,7 @@ async def test_callers_see_only_their_own_and_admins_see_all(private, private_ur
             assert counts == [1, 0, 1]
 
 
-async def test_the_token_says_who_answers_whatever_the_body_claims(private, private_url):
+async def test_the_token_says_who_answers_whatever_the_caller_claims(private, private_url):
     async with (
         connect(private_url, await new_token(private, "ann")) as ann,
         connect(private_url, await new_token(private, "fay", "finance")) as fay,
@@ -91,6 +91,7 @@ async def test_the_token_says_who_answers_whatever_the_body_claims(private, priv
         run = await start(ann, graphs.budget)
         await asked(ann, run)
         [request] = (await fay.get("/v1/requests?answerable=true")).json()["items"]
+        ann.headers.update({"Perdure-User": "fay", "Perdure-Roles": "finance"})
         posing = await respond(ann, request, approved=True, by="fay", roles=["finance"])
         assert refusal(posing) == (403, "forbidden")
         answered = await respond(fay, request, approved=True, by="the board")

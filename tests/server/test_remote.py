@@ -1,6 +1,8 @@
 import socket
+from contextlib import aclosing
+from unittest.mock import Mock
 
-import httpx
+import httpx2
 import pytest
 
 from perdure import Client
@@ -78,17 +80,56 @@ async def test_it_steers_runs(remote):
     assert (await remote.result(await remote.cancel(waiting))).status == "canceled"
 
 
+async def test_with_auth_off_it_is_the_caller_that_it_says_in_every_call(url, worker):
+    async with Client.connect(url, user="李, rae", roles=["a,b", "finance"]) as remote:
+        run = await remote.wait(await remote.start(graphs.payer, "Pay."))
+        await remote.send(run, "hello")
+        async with aclosing(remote.events(run)) as events:
+            sent = await anext(event async for event in events if event.type == "message")
+        assert run.owner == sent.data["by"] == "李, rae"
+        for_finance = await remote.wait(await remote.start(graphs.budget))
+        [request] = await remote.requests(run_id=for_finance.id, answerable=True)
+        assert (await remote.approve(request)).answer.by == "李, rae"
+
+
+async def test_a_user_with_no_login_name_is_local(url, worker, monkeypatch):
+    monkeypatch.setattr("getpass.getuser", Mock(side_effect=KeyError("uid not found: 10001")))
+    async with Client.connect(url) as remote:
+        assert (await remote.start(graphs.echo)).owner == "local"
+
+
+async def test_a_list_takes_as_many_pages_as_its_limit_needs(remote, monkeypatch):
+    monkeypatch.setattr("perdure.control.client._PAGE_SIZE", 2)
+    key = new_id()
+    ids = [(await remote.start(graphs.echo, business_key=key)).id for _ in range(4)][::-1]
+    for limit in (3, 1000):
+        assert [run.id for run in await remote.runs(business_key=key, limit=limit)] == ids[:limit]
+    with pytest.raises(InvalidInput, match="status"):
+        await remote.runs(status="done")
+
+
+async def test_a_page_in_place_of_the_api_is_reported_rather_than_waited_for(monkeypatch):
+    async def login_page(transport, request):
+        return httpx2.Response(200, html="<h1>Sign in</h1>")
+
+    monkeypatch.setattr(httpx2.AsyncHTTPTransport, "handle_async_request", login_page)
+    async with Client.connect("http://127.0.0.1") as remote:
+        for call in (remote.runs(), anext(remote.events("any"))):
+            with pytest.raises(SetupError, match="not as Perdure does"):
+                await call
+
+
 async def test_a_start_whose_reply_is_lost_makes_one_run(remote, monkeypatch):
-    deliver, lost = httpx.AsyncHTTPTransport.handle_async_request, []
+    deliver, lost = httpx2.AsyncHTTPTransport.handle_async_request, []
 
     async def losing_the_first_reply(transport, request):
         reply = await deliver(transport, request)
         if lost:
             return reply
         lost.append(await reply.aread())
-        raise httpx.ReadError("reset")
+        raise httpx2.ReadError("reset")
 
-    monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", losing_the_first_reply)
+    monkeypatch.setattr(httpx2.AsyncHTTPTransport, "handle_async_request", losing_the_first_reply)
     key = new_id()
     run = await remote.start(graphs.echo, business_key=key)
     assert run.id.encode() in lost[0]

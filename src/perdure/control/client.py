@@ -1,9 +1,11 @@
 """The Python client."""
 
 import getpass
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,6 +17,7 @@ from perdure.records import (
     Event,
     NewRun,
     OnBusy,
+    Page,
     Recovery,
     Reply,
     Request,
@@ -31,12 +34,47 @@ if TYPE_CHECKING:
     from perdure.engine.backend import Backend
     from perdure.graph.graph import Graph
 
+Model = TypeVar("Model", bound=BaseModel)
 RunRef = Run | str
 RequestRef = Request | str
+
+_PAGE_SIZE = 500
 
 
 def _id(subject: Run | Request | str) -> str:
     return subject if isinstance(subject, str) else subject.id
+
+
+def _valid(model: type[Model], **fields: Any) -> Model:
+    try:
+        return model(**fields)
+    except ValidationError as error:
+        raise InvalidInput(explain(error)) from None
+
+
+def _page_of(wanted: Model, cursor: str | None, size: int) -> Model:
+    return wanted.model_copy(update={"cursor": cursor, "limit": size})
+
+
+async def _collect(
+    read: Callable[[str | None, int], Awaitable[Page[Model]]], limit: int
+) -> list[Model]:
+    """The first `limit` items, from as many pages as that takes."""
+    found: list[Model] = []
+    cursor = None
+    while len(found) < limit:
+        page = await read(cursor, min(limit - len(found), _PAGE_SIZE))
+        found += page.items
+        if not (cursor := page.next_cursor):
+            break
+    return found
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have only a number
+        return "local"
 
 
 class Client:
@@ -58,30 +96,26 @@ class Client:
     ) -> AsyncIterator["Client"]:
         """To an API server if there is a URL (`PERDURE_URL`), else to Temporal and PostgreSQL.
 
-        `user` and `roles` say who answers requests. A server with auth goes by the token instead.
+        `user` and `roles` say who is calling. A server with auth goes by the token instead.
         """
         settings = Settings.load()
-        url = url or settings.url
+        url, user = url or settings.url, user or _login_name()
+        # Each way is slow to import, and a program needs only one.
         if url and backend is None:
             from perdure.control.remote import Remote
+            from perdure.control.transport import Transport
 
-            async with Remote.connect(url, token or settings.token, user, roles) as remote:
-                yield cls(remote)
-        elif backend is None:
-            from perdure.engine.backend import open_backend
-
-            async with (
-                open_backend() as own,
-                cls.connect(user=user, roles=roles, backend=own) as client,
-            ):
-                yield client
+            async with Transport.open(url, token or settings.token, user, roles) as transport:
+                yield cls(Remote(transport))
         else:
             from perdure.control.caller import ADMIN, Caller
             from perdure.control.control import Control
+            from perdure.engine.backend import open_backend
 
-            caller = Caller(user or getpass.getuser(), [ADMIN, *roles])
-            with closing(Control(backend, caller)) as control:
-                yield cls(control)
+            async with AsyncExitStack() as stack:
+                backend = backend or await stack.enter_async_context(open_backend())
+                with closing(Control(backend, Caller(user, [ADMIN, *roles]))) as control:
+                    yield cls(control)
 
     async def start(
         self,
@@ -107,18 +141,16 @@ class Client:
             input = {info.text_field: input}
         elif isinstance(input, BaseModel):
             input = input.model_dump(by_alias=True, exclude_unset=True)
-        try:
-            new = NewRun(
-                graph=name,
-                input=plain({} if input is None else input, "input"),
-                thread_id=thread_id,
-                business_key=business_key,
-                metadata=plain(metadata or {}, "metadata"),
-                on_busy=on_busy,
-                recovery=recovery,
-            )
-        except ValidationError as error:
-            raise InvalidInput(explain(error)) from None
+        new = _valid(
+            NewRun,
+            graph=name,
+            input=plain({} if input is None else input, "input"),
+            thread_id=thread_id,
+            business_key=business_key,
+            metadata=plain(metadata or {}, "metadata"),
+            on_busy=on_busy,
+            recovery=recovery,
+        )
         return await self.api.start(new, idempotency_key)
 
     async def get(self, run: RunRef) -> Run:
@@ -135,22 +167,43 @@ class Client:
     def events(self, run: RunRef, after: int = 0) -> AsyncGenerator[Event, None]:
         return self.api.events(_id(run), after)
 
-    async def runs(self, **filters: Any) -> list[Run]:
-        """Newest first. See `RunFilter`."""
-        return (await self.api.runs(RunFilter(**filters))).items
+    async def runs(
+        self,
+        *,
+        status: Status | None = None,
+        graph: str | None = None,
+        thread_id: str | None = None,
+        business_key: str | None = None,
+        limit: int = 50,
+    ) -> list[Run]:
+        """The newest `limit`, newest first."""
+        wanted = _valid(
+            RunFilter, status=status, graph=graph, thread_id=thread_id, business_key=business_key
+        )
+        return await _collect(
+            lambda cursor, size: self.api.runs(_page_of(wanted, cursor, size)), limit
+        )
 
-    async def requests(self, **filters: Any) -> list[Request]:
-        """Newest first, and by default the open ones. See `RequestFilter`."""
-        return (await self.api.requests(RequestFilter(**filters))).items
+    async def requests(
+        self,
+        *,
+        status: Literal["open", "closed"] = "open",
+        run_id: str | None = None,
+        thread_id: str | None = None,
+        answerable: bool = False,
+        limit: int = 50,
+    ) -> list[Request]:
+        """The newest `limit`, newest first. `answerable` keeps those that you may answer."""
+        wanted = _valid(
+            RequestFilter, status=status, run_id=run_id, thread_id=thread_id, answerable=answerable
+        )
+        return await _collect(
+            lambda cursor, size: self.api.requests(_page_of(wanted, cursor, size)), limit
+        )
 
     async def checkpoints(self, run: RunRef) -> list[Checkpoint]:
         """Oldest first, without their states."""
-        page = await self.api.checkpoints(_id(run), None, 500)
-        found = page.items
-        while page.next_cursor:
-            page = await self.api.checkpoints(_id(run), page.next_cursor, 500)
-            found += page.items
-        return found
+        return await _collect(partial(self.api.checkpoints, _id(run)), sys.maxsize)
 
     async def checkpoint(self, run: RunRef, checkpoint_id: str) -> Checkpoint:
         return await self.api.checkpoint(_id(run), checkpoint_id)

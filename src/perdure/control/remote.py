@@ -1,18 +1,18 @@
 """The operations on runs, asked of an API server."""
 
 import asyncio
-import getpass
 import json
+import math
 import secrets
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence, Set
-from contextlib import aclosing, asynccontextmanager, contextmanager
-from typing import Any, Self
+from collections.abc import AsyncGenerator, Set
+from contextlib import aclosing
+from typing import Any
 from urllib.parse import quote, urlencode
 
-import httpx
+import httpx2
 
-from perdure.errors import PerdureError, SetupError, Unavailable, error_for
+from perdure.control.transport import Call, Transport, delays
+from perdure.errors import Unavailable
 from perdure.records import (
     ENDED,
     Checkpoint,
@@ -28,11 +28,7 @@ from perdure.records import (
     Status,
     Thread,
 )
-from perdure.telemetry.traces import trace_headers
-from perdure.values import JsonObject, check_name, checked, pack
-
-_TIMEOUT = httpx.Timeout(45, connect=5)  # a quiet stream is pinged every 15 s
-_RETRY_SECONDS = 10
+from perdure.values import JsonObject, check_name
 
 
 def _path(*parts: str, **query: Any) -> str:
@@ -42,45 +38,11 @@ def _path(*parts: str, **query: Any) -> str:
     return "/".join(["/v1", *segments]) + (f"?{given}" if given else "")
 
 
-def _delays() -> Iterator[float]:
-    yield from (0.05, 0.1, 0.25, 0.5)
-    while True:
-        yield 1
-
-
 class Remote:
     """Implements `perdure.control.api.Api` over HTTP."""
 
-    def __init__(self, http: httpx.AsyncClient, user: str | None, roles: Sequence[str]) -> None:
-        self._http = http
-        self._user = user
-        self._roles = list(roles)
-        self._address = http.base_url.copy_with(userinfo=b"")
-        self._has_answered = (
-            False  # until it has, the URL is more likely wrong than the server down
-        )
-
-    @classmethod
-    @asynccontextmanager
-    async def connect(
-        cls, url: str, token: str | None = None, user: str | None = None, roles: Sequence[str] = ()
-    ) -> AsyncIterator[Self]:
-        """`user` and `roles` say who answers requests, if the server has auth off."""
-        if token and not (token.isascii() and token.isprintable()):
-            raise SetupError("PERDURE_TOKEN holds characters that no token has. Copy it again.")
-        try:
-            base_url = httpx.URL(url)
-        except httpx.InvalidURL:
-            base_url = httpx.URL()
-        if base_url.scheme not in ("http", "https") or not base_url.host:
-            raise SetupError("PERDURE_URL must be an address such as http://localhost:8000.")
-        async with httpx.AsyncClient(
-            base_url=base_url,
-            headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
-            timeout=_TIMEOUT,
-            limits=httpx.Limits(max_connections=None),  # each stream holds one
-        ) as http:
-            yield cls(http, user, roles)
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
 
     async def graphs(self) -> list[GraphInfo]:
         return Page[GraphInfo](**await self._get("graphs")).items
@@ -91,7 +53,7 @@ class Remote:
     async def start(self, new: NewRun, idempotency_key: str | None = None) -> Run:
         key = secrets.token_hex(16) if idempotency_key is None else idempotency_key
         headers = {"Idempotency-Key": check_name(key.strip(), "The idempotency key").encode()}
-        return Run(**await self._insist("POST", _path("runs"), dict(new), headers))
+        return Run(**await self._transport.insist(Call("POST", _path("runs"), dict(new), headers)))
 
     async def run(self, run_id: str) -> Run:
         return Run(**await self._get("runs", run_id))
@@ -100,31 +62,35 @@ class Remote:
         return Page[Run](**await self._get("runs", **dict(wanted)))
 
     async def events(self, run_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
-        delays = _delays()
+        pauses = delays()
         while True:
+            call = Call("GET", _path("runs", run_id, "events", after=after))
             try:
-                async with self._open("GET", _path("runs", run_id, "events", after=after)) as reply:
-                    at_end = reply.status_code == 204
-                    async with aclosing(_events_in(reply)) as events:
-                        async for event in events:
-                            # The id given may be a workflow id, which a later run could reuse.
-                            run_id, after, delays = event.run_id, event.id, _delays()
-                            at_end = event.type == "status" and event.data["status"] in ENDED
-                            yield event
+                async with self._transport.stream(call) as reply:
+                    if reply.status_code == 204:
+                        return
+                    at_end = False
+                    async for message in httpx2.EventSource(reply, max_event_size=None):
+                        event = Event(**json.loads(message.data))
+                        # The id given may be a workflow id, which a later run could reuse.
+                        run_id, after, pauses = event.run_id, event.id, delays()
+                        at_end = event.type == "status" and event.data["status"] in ENDED
+                        yield event
                 if at_end:
                     return
             except Unavailable:
-                if not self._has_answered:
+                if not self._transport.has_answered:
                     raise
-            await asyncio.sleep(next(delays))
+            await asyncio.sleep(next(pauses))
 
     async def wait(self, run_id: str, until: Set[Status]) -> Run:
-        while (run := await self.run(run_id)).status not in until:
-            run_id = run.id
+        run = await self.run(run_id)
+        while run.status not in until:
             async with aclosing(self.events(run.id, run.last_event_id)) as events:
                 async for event in events:
                     if event.type == "status" and event.data["status"] in until:
                         break
+            run = Run(**await self._transport.insist(Call("GET", _path("runs", run.id)), math.inf))
         return run
 
     async def checkpoints(
@@ -143,8 +109,8 @@ class Remote:
         return Request(**await self._get("requests", request_id))
 
     async def respond(self, request_id: str, reply: Reply) -> Request:
-        body = dict(reply) | {"by": self._user or getpass.getuser(), "roles": self._roles}
-        return Request(**await self._call("POST", _path("requests", request_id, "respond"), body))
+        call = Call("POST", _path("requests", request_id, "respond"), dict(reply))
+        return Request(**await self._transport.once(call))
 
     async def pause(self, run_id: str) -> Run:
         return await self._steer(run_id, "pause")
@@ -158,10 +124,10 @@ class Remote:
         return await self._steer(run_id, "messages", text=text)
 
     async def cancel(self, run_id: str) -> Run:
-        return Run(**await self._insist("POST", _path("runs", run_id, "cancel")))
+        return Run(**await self._transport.insist(Call("POST", _path("runs", run_id, "cancel"))))
 
     async def retry(self, run_id: str) -> Run:
-        return Run(**await self._insist("POST", _path("runs", run_id, "retry")))
+        return Run(**await self._transport.insist(Call("POST", _path("runs", run_id, "retry"))))
 
     async def fork(
         self, run_id: str, checkpoint_id: str | None = None, state: JsonObject | None = None
@@ -172,86 +138,10 @@ class Remote:
         return Thread(**await self._get("threads", thread_id))
 
     async def delete_thread(self, thread_id: str) -> None:
-        await self._call("DELETE", _path("threads", thread_id))
+        await self._transport.once(Call("DELETE", _path("threads", thread_id)))
 
     async def _get(self, *parts: str, **query: Any) -> Any:
-        return await self._insist("GET", _path(*parts, **query))
+        return await self._transport.insist(Call("GET", _path(*parts, **query)))
 
     async def _steer(self, run_id: str, action: str, **body: Any) -> Run:
-        return Run(**await self._call("POST", _path("runs", run_id, action), body))
-
-    async def _insist(self, *call: Any) -> Any:
-        """For calls that are safe to repeat: rides out a restart or a lost reply."""
-        deadline, delays = time.monotonic() + _RETRY_SECONDS, _delays()
-        while True:
-            try:
-                return await self._call(*call)
-            except Unavailable as error:
-                never_up = (
-                    isinstance(error.__cause__, httpx.ConnectError) and not self._has_answered
-                )
-                if never_up or time.monotonic() > deadline:
-                    raise
-            await asyncio.sleep(next(delays))
-
-    async def _call(self, *call: Any) -> Any:
-        async with self._open(*call) as reply:
-            body = await reply.aread()
-        try:
-            return None if reply.status_code == 204 else json.loads(body)
-        except ValueError:
-            raise self._not_perdure(reply) from None
-
-    @asynccontextmanager
-    async def _open(
-        self,
-        method: str,
-        path: str,
-        body: JsonObject | None = None,
-        headers: dict[str, Any] | None = None,
-    ) -> AsyncIterator[httpx.Response]:
-        content = pack({name: checked(v, name) for name, v in body.items()}) if body else None
-        headers = {"Content-Type": "application/json", **trace_headers(), **(headers or {})}
-        with self._outages_as_unavailable():
-            async with self._http.stream(method, path, content=content, headers=headers) as reply:
-                self._has_answered = True
-                if not reply.is_success:
-                    await reply.aread()
-                    raise self._error(reply)
-                yield reply
-
-    @contextmanager
-    def _outages_as_unavailable(self) -> Iterator[None]:
-        try:
-            yield
-        except httpx.TransportError as error:
-            raise Unavailable(
-                f"The server at {self._address} is not answering "
-                f"({str(error) or type(error).__name__}). Check PERDURE_URL, and that it is up."
-            ) from error
-
-    def _error(self, reply: httpx.Response) -> PerdureError:
-        if reply.headers.get("content-type") == "application/problem+json":
-            problem = reply.json()
-            if "code" in problem:
-                return error_for(problem["code"], problem["detail"], problem.get("fields"))
-        if reply.status_code in (429, 502, 503, 504):  # from a proxy in front of it
-            return Unavailable(f"{self._address} answered {reply.status_code}. Try again soon.")
-        return self._not_perdure(reply)
-
-    def _not_perdure(self, reply: httpx.Response) -> SetupError:
-        return SetupError(
-            f"{self._address} answered {reply.status_code}, but not as Perdure does. "
-            "Check PERDURE_URL."
-        )
-
-
-async def _events_in(reply: httpx.Response) -> AsyncGenerator[Event, None]:
-    """Each event is one line of ASCII. It counts only once the blank line after it has come."""
-    data = None
-    async for line in reply.aiter_lines():
-        if line.startswith("data:"):
-            data = line.removeprefix("data:")
-        elif data and not line:
-            yield Event(**json.loads(data))
-            data = None
+        return Run(**await self._transport.once(Call("POST", _path("runs", run_id, action), body)))

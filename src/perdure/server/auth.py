@@ -1,7 +1,9 @@
 """Who is calling. Tokens are looked up on each request, so every replica sees a change at once."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
+from urllib.parse import unquote
 
 from starlette.requests import HTTPConnection
 
@@ -12,8 +14,15 @@ from perdure.server.oidc import Oidc
 from perdure.server.settings import ServerSettings
 from perdure.store import tokens
 from perdure.store.database import Database
+from perdure.values import check_name
 
-LOCAL = Caller("local", [ADMIN])  # whoever calls while auth is off
+LOCAL = Caller("local", [ADMIN])  # whoever calls while auth is off, and gives no name
+
+
+def stated_caller(name: str | None, roles: Iterable[str], otherwise: Caller = LOCAL) -> Caller:
+    """With auth off, callers are who they say they are."""
+    held = dict.fromkeys([*otherwise.roles, *(check_name(role, "roles") for role in roles)])
+    return Caller(check_name(name or otherwise.name, "by"), list(held))
 
 
 class Auth:
@@ -37,7 +46,9 @@ class Auth:
 
     async def caller(self, request: HTTPConnection) -> Caller:
         if not await self.refresh():
-            return LOCAL
+            name, roles = (request.headers.get(h, "") for h in ("perdure-user", "perdure-roles"))
+            listed = filter(None, map(str.strip, roles.split(",")))
+            return stated_caller(unquote(name), map(unquote, listed))
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (secret := secret.strip()):
             raise Unauthenticated(

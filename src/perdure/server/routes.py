@@ -9,7 +9,6 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 from sse_starlette import EventSourceResponse
 
-from perdure.control.caller import ADMIN, Caller
 from perdure.control.control import Control
 from perdure.errors import AlreadyAnswered, InvalidInput, Unavailable
 from perdure.records import (
@@ -27,9 +26,10 @@ from perdure.records import (
     Thread,
 )
 from perdure.server import sse
+from perdure.server.auth import stated_caller
 from perdure.server.bodies import ApiRoute, Json
 from perdure.server.problems import documented, problem
-from perdure.values import JsonObject, check_name
+from perdure.values import JsonObject
 
 _MAX_EVENT_ID = 2**53 - 1
 
@@ -199,9 +199,7 @@ async def respond(
         wrong = "is not the one in the path"
         raise InvalidInput(f"request_id: {wrong}.", {"request_id": wrong})
     if not http.app.state.auth.enabled:
-        name = check_name(body.by or control.caller.name, "by")
-        roles = [check_name(role, "roles") for role in body.roles]
-        control = control.acting_as(Caller(name, [ADMIN, *roles]))
+        control = control.acting_as(stated_caller(body.by, body.roles, control.caller))
     reply = Reply(**{field: getattr(body, field) for field in Reply.model_fields})
     try:
         request = await control.respond(request_id, reply)
