@@ -1,6 +1,7 @@
 """An OTLP receiver on loopback, and a reader of Prometheus text."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -111,6 +112,32 @@ def collecting():
             yield collector
         finally:
             server.shutdown()
+
+
+@contextmanager
+def collecting_grpc():
+    import grpc
+
+    collector, server = Collector(), grpc.server(ThreadPoolExecutor(2))
+    for service, path in (
+        ("trace.v1.TraceService", "/v1/traces"),
+        ("metrics.v1.MetricsService", "/v1/metrics"),
+    ):
+
+        def export(body, context, path=path):
+            collector.bodies.append((path, body))
+            return b""
+
+        server.add_registered_method_handlers(
+            f"opentelemetry.proto.collector.{service}",
+            {"Export": grpc.unary_unary_rpc_method_handler(export)},
+        )
+    collector.url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    try:
+        yield collector
+    finally:
+        server.stop(None).wait()
 
 
 async def scrape(url, **options):
