@@ -1,4 +1,5 @@
 import re
+import time
 from pathlib import Path
 
 import httpx
@@ -7,6 +8,7 @@ from playwright.async_api import expect
 from perdure.server import console
 from perdure.store import tokens
 from tests.console.graphs import ask_finance
+from tests.server.issuer import issuing
 from tests.support.api import api_server
 from tests.support.graphs import chain
 from tests.support.waiting import open_requests
@@ -30,6 +32,29 @@ async def test_signing_in_leads_to_the_shared_link_and_lasts_until_the_token_is_
 
     await site.backend.database.run(tokens.revoke, carol.name)
     await carol.sees("Your token is no longer valid.")
+
+
+async def test_an_oidc_user_signs_in_and_answers_in_the_role_that_the_provider_gave(
+    backend, client, serve, new_page
+):
+    graph = chain("oidc_payout", ask=ask_finance)
+    await serve(graph)
+    run, page = await client.start(graph), await new_page()
+    [request] = await open_requests(client, run)
+
+    async def sign_in(token):
+        await page.get_by_label("Access token").fill(token)
+        await page.get_by_role("button", name="Sign in").click()
+
+    with issuing() as provider:
+        async with provider.api(backend) as url:
+            await page.goto(f"{url}/#/requests/{request.id}")
+            await sign_in(provider.token(sub="fay", roles=["finance"], exp=time.time() - 600))
+            await expect(page.get_by_text("That token was not accepted.")).to_be_visible()
+            await sign_in(provider.token(sub="fay", roles=["finance"]))
+            await page.get_by_role("button", name="Allow", exact=True).click()
+            await expect(page.get_by_text("Approved by oidc:fay")).to_be_visible()
+    assert (await client.result(run)).output["value"] == "oidc:fay"
 
 
 async def test_signing_out_forgets_the_token(alice):

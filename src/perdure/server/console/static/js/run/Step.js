@@ -20,7 +20,7 @@ export function Step({ step, status }) {
   const said = (text) =>
     html`<p class="said"><${Text} text=${text} streaming=${status === "running"} /></p>`;
   const toolFailed = step.error && status === "failed";
-  return html`<${Entry} path=${step.path} name=${plainName(step.node)} open=${open}
+  return html`<${Entry} path=${step.path} name=${plainName(step.name)} open=${open}
     onToggle=${setOpen} mark=${html`<${StatusMark} status=${status} />`} badges=${badges(step)}
     facts=${facts(step, status)}>
     <${Latest} items=${step.requests} count=${SHOWN}>${(request) => question(step, request)}<//>
@@ -48,7 +48,7 @@ function question(step, request) {
   const state = request.status === "open" ? t("Waiting for an answer") : outcomeOf(request).text;
   return html`<p class="asked">
     <a href=${link(["requests", request.request_id])}>${state}</a>
-    <span class="one-line muted">${headline({ ...request, tool: step.node })}</span>
+    <span class="one-line muted">${headline({ ...request, tool: step.name })}</span>
   </p>`;
 }
 

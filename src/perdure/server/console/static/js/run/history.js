@@ -1,4 +1,5 @@
 // A run's events, folded into the entries of its timeline: steps, and notes between them.
+// What happens in a subgraph stays under that subgraph's step, so parallel branches do not mix.
 
 import { hasEnded } from "../widgets/Status.js";
 
@@ -19,7 +20,7 @@ export class History {
     this.lastId = event.id;
     if (event.type !== "token") this.revision = event.id;
     if (event.type === "status") this.#changeStatus(event);
-    else if (NOTES.includes(event.type)) this.entries.push(event);
+    else if (NOTES.includes(event.type)) this.#insert(event, this.steps.get(event.step)?.parent);
     else if (event.step) this.#changeStep(event);
   }
 
@@ -27,13 +28,14 @@ export class History {
   statusOf(step) {
     if (step.status !== "running") return step.status;
     if (this.status === "paused") return "paused";
-    const waits = [...this.#waiting].some((inner) => isWithin(inner.path, placeOf(step)));
-    return waits ? "waiting" : "running";
+    const holds = (inner) =>
+      inner.parent ? isUnder(inner, step) : isWithin(inner.path, placeOf(step));
+    return [...this.#waiting].some(holds) ? "waiting" : "running";
   }
 
   #changeStep(event) {
     const step = this.#stepOf(event);
-    CHANGES[event.type]?.(step, event.data, event.at);
+    CHANGES[event.type]?.(step, event.data, event.at, event.node);
     if (step.status === "waiting") this.#waiting.add(step);
     else this.#waiting.delete(step);
   }
@@ -49,12 +51,13 @@ export class History {
     }
   }
 
-  #stepOf({ id, step: key, node, path, at }) {
+  #stepOf({ id, step: key, node, path, at, data }) {
     if (!this.steps.has(key)) {
       const step = {
         type: "step",
         id,
         node,
+        name: node,
         path,
         status: "running",
         startedAt: at,
@@ -64,11 +67,19 @@ export class History {
         failures: [],
       };
       this.steps.set(key, step);
-      this.entries.push(step);
+      this.#insert(step, this.steps.get(data.parent_step));
     }
     return this.steps.get(key);
   }
+
+  #insert(entry, parent) {
+    entry.parent = parent;
+    const last = this.entries.findLastIndex((each) => !parent || isUnder(each, parent));
+    this.entries.splice(last + 1, 0, entry);
+  }
 }
+
+const isUnder = (entry, step) => entry === step || (entry.parent && isUnder(entry.parent, step));
 
 function start(step, data, at) {
   Object.assign(step, data, { status: "running", startedAt: at, endedAt: null });
@@ -83,8 +94,9 @@ const wasRefused = (step) => step.requests.at(-1)?.approved === false;
 // What each type of event does to its step.
 const CHANGES = {
   node_started: start,
-  tool_started(step, data, at) {
-    start(step, { ...data, isTool: true }, at);
+  tool_started(step, data, at, name) {
+    // The tools of an MCP server share one node of the graph.
+    start(step, { ...data, name, node: data.toolset ?? name, isTool: true }, at);
   },
   node_finished(step, data, at) {
     finish(Object.assign(step, data), wasRefused(step) ? "rejected" : "completed", at);
