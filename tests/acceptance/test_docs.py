@@ -2,19 +2,30 @@
 
 import asyncio
 import inspect
+import json
+import os
 import re
 import shlex
 import sys
 from types import ModuleType
+from typing import get_args
 
 import click
+import httpx
 import pytest
 
-from perdure import Graph
+from perdure import Client, Graph
 from perdure.cli import main
+from perdure.devstack import temporal_cli
 from perdure.graph.registry import Registry
+from perdure.records import EventType
+from perdure.server.settings import ServerSettings
+from perdure.settings import Limits, Settings
+from perdure.values import new_id
+from tests.support.api import api_server
 from tests.support.processes import ROOT
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, open_requests
+from workflows.planner import planner
 
 PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -52,13 +63,73 @@ def test_a_python_example_loads_and_passes_its_own_tests(source, load, request):
 
 
 async def test_the_client_example_runs(serve, load, endpoints, monkeypatch, capsys):
-    from workflows.planner import planner
-
     await serve(planner)
     monkeypatch.setenv("PERDURE_DATABASE_URL", endpoints.database_url)
     monkeypatch.setenv("TEMPORAL_ADDRESS", endpoints.temporal_address)
     await load(fenced(ROOT / "docs/runs.md", "python")[0])["main"]()
     assert "Day 1" in capsys.readouterr().out
+
+
+def commands(page, program):
+    """Those of the page's first script."""
+    lines = fenced(ROOT / page, "sh")[0].replace("\\\n", "").splitlines()
+    return [line for line in lines if line.startswith(program)]
+
+
+async def shell(line, **env):
+    process = await asyncio.create_subprocess_shell(
+        line, env=os.environ | env, stdout=asyncio.subprocess.PIPE
+    )
+    out, _ = await process.communicate()
+    assert process.returncode == 0, line
+    return out.decode()
+
+
+async def test_the_curl_example_runs(serve, client, backend):
+    start, requests, respond, follow = commands("docs/http.md", "curl")
+    await serve(planner)
+    async with api_server(backend) as url:
+        run_id = json.loads(await shell(start, PERDURE_URL=url))["id"]
+        [request] = await open_requests(client, run_id)
+        assert request.id in await shell(requests, PERDURE_URL=url)
+        await shell(respond.replace("REQUEST_ID", request.id), PERDURE_URL=url)
+        assert '"completed"' in await shell(follow.replace("RUN_ID", run_id), PERDURE_URL=url)
+
+
+async def test_the_temporal_operators_example_runs(serve, client, endpoints, task_queue):
+    workflow_id = new_id()
+    start, query, signal, result = (
+        line.replace("queue perdure", f"queue {task_queue}").replace("trip-17", workflow_id)
+        for line in commands("docs/temporal.md", "temporal")
+    )
+    env = {
+        "PATH": f"{(await temporal_cli()).parent}:{os.environ['PATH']}",
+        "TEMPORAL_ADDRESS": endpoints.temporal_address,
+    }
+    await serve(planner)
+    await shell(start, **env)
+    [request] = await eventually(lambda: client.requests(thread_id=workflow_id))
+    assert request.id in await shell(query, **env)
+    await shell(signal.replace("REQUEST", request.id), **env)
+    assert "Day 1" in await shell(result, **env)
+
+
+async def test_the_manual_names_every_command_setting_route_event_and_client_method(backend):
+    async with api_server(backend) as url, httpx.AsyncClient() as http:
+        paths = (await http.get(f"{url}/openapi.json")).json()["paths"]
+    settings = [*Settings.model_fields, *Limits.model_fields, *ServerSettings.model_fields]
+    wanted = {
+        "reference.md": [f"`{name}" for name in main.list_commands(click.Context(main))],
+        "*.md": [f"PERDURE_{name.upper()}" for name in settings],
+        "http.md": [
+            *(f"`{name}`" for name in get_args(EventType)),
+            *(re.findall(r"/\w+", path)[-1] for path in paths),
+        ],
+        "runs.md": [f"`{name}" for name in vars(Client) if not name.startswith("_")],
+    }
+    for pages, names in wanted.items():
+        text = "".join(page.read_text() for page in (ROOT / "docs").glob(pages))
+        assert [name for name in names if name not in text] == [], pages
 
 
 async def test_the_tutorial_goes_as_it_says(processes, tmp_path):
