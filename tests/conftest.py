@@ -19,7 +19,8 @@ settings.load_profile("seeded")
 
 # The developer's own servers and models must play no part.
 for name in [name for name in os.environ if name.startswith(("PERDURE_", "TEMPORAL_", "OTEL_"))]:
-    del os.environ[name]
+    if name != "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED":  # which Perdure has just set
+        del os.environ[name]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # it doubles the start-up of each process
 # A shell's background job ignores SIGINT, and so would every process that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -72,6 +72,15 @@ def unpack(data: bytes | None) -> Any:
     return None if data is None else json.loads(data)
 
 
+def strict_json(value: Any) -> str:
+    """For other programs. ASCII, so that lone surrogates survive. NaN and the infinities become null."""
+    data = plain(value)
+    try:
+        return json.dumps(data, separators=(",", ":"), allow_nan=False)
+    except ValueError:
+        return strict_json(json.loads(json.dumps(data), parse_constant=lambda _: None))
+
+
 def checked(value: Any, what: str) -> Any:
     """`plain(value)`, refused if it is over the size limit."""
     data = plain(value, what, limited=True)

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from perdure import Agent, Context, tool
+from perdure import END, START, Agent, Confirm, Context, Graph, Send, tool
 from perdure.errors import CutOff
 from perdure.testing import Call, ScriptedModel
-from tests.support.graphs import chain, logs
+from tests.support.graphs import Notes, chain, logs
 from tests.support.ledger import Ledger
 
 ledger = Ledger()
@@ -106,7 +106,22 @@ def flood(state, ctx: Context):
         ctx.emit(data=number, name=f"Reading {number}")
 
 
+async def weigh(state, ctx: Context):
+    ctx.emit(f"Weighing {state.value}")
+    ledger.add("weigh")
+    await ledger.until(state.value)
+
+
+parcel = chain("parcel", weigh=weigh, send={"confirm": Confirm(lambda s: f"Send {s.value}?")})
+parcels = Graph("parcels", Notes)
+parcels.add_node("parcel", parcel)
+parcels.add_conditional_edges(
+    START, lambda state: [Send("parcel", {"value": name}) for name in "ab"], ["parcel"]
+)
+parcels.add_edge("parcel", END)
+
 GRAPHS = [
+    parcels,
     support,
     chain("delivery", ask=ask_for_delivery),
     chain("payout", ask=ask_finance),

@@ -1,6 +1,11 @@
 from playwright.async_api import expect
 
+from perdure import Agent
+from perdure.testing import Call, ScriptedModel
 from tests.console.graphs import MARKUP
+from tests.remote.test_mcp import stdio_tools
+from tests.support.api import api_server
+from tests.support.waiting import eventually
 
 
 async def test_a_reload_or_a_restarted_server_in_mid_stream_loses_and_repeats_nothing(
@@ -104,6 +109,30 @@ async def test_the_picture_goes_into_a_subgraph_and_narrows_the_timeline(
     await alice.press("Summarise: Completed")
     await expect(alice.page.locator(".entry-name")).to_have_text(["Note › Summarise"] * 2)
     await alice.sees("It begins: Letter b")
+
+
+async def test_parallel_branches_keep_their_own_steps_and_their_own_status(alice, ledger):
+    await alice.start("parcels")
+    await eventually(lambda: ledger.count("weigh") == 2)
+    rows = alice.page.locator(".timeline .entry")
+    ledger.open("a")
+    await expect(rows).to_have_count(5)
+    await expect(rows.get_by_label("Needs an answer")).to_have_count(2)  # one branch, and its step
+    ledger.open("b")
+    await expect(rows.locator("strong")).to_have_text(["Parcel", "Weigh", "Send"] * 2)
+    first, second = "ab" if "Weighing a" in await rows.nth(1).inner_text() else "ba"
+    await expect(rows.locator(".asked")).to_contain_text([f"Send {first}?", f"Send {second}?"])
+
+
+async def test_an_mcp_call_marks_its_servers_node(backend, client, serve, new_page, ledger):
+    shop = stdio_tools(ledger, "look", "pay", confirm=["pay"])
+    await serve(Agent("shopper", ScriptedModel([Call("look"), Call("pay"), "Done."]), tools=[shop]))
+    run, page = await client.start("shopper", "Go"), await new_page()
+    async with api_server(backend) as url:
+        await page.goto(f"{url}/#/runs/{run.id}")
+        await page.get_by_role("button", name="Approve", exact=True).click()
+        await page.get_by_label("Shop: Completed").click()
+        await expect(page.locator(".entry-name")).to_have_text(["Look", "Pay"])
 
 
 async def test_starting_from_the_form_again_after_a_lost_reply_makes_one_run(alice):

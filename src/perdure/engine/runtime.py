@@ -84,7 +84,10 @@ class StepRuntime:
         memo = f"started:{self.run_id}:{self.attempt}"
         if memo not in self.memos:
             type: EventType = "tool_started" if self._node.kind == "tool" else "node_started"
-            self.emit(type, {"attempt": self.attempt} | data, memo)
+            place = {"parent_step": self._call.scope} if self._call.scope else {}
+            if self.name != self._node.name:
+                place["toolset"] = self._node.name
+            self.emit(type, {"attempt": self.attempt} | place | data, memo)
             if self.attempt > 1:
                 step_retries.add(1, {"graph": self.graph.name, "node": self._node.name})
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import json
 import logging
 import random
 import ssl
@@ -23,7 +22,7 @@ from perdure.settings import FromEnvironment
 from perdure.store import requests, runs, webhooks
 from perdure.store.database import Database
 from perdure.store.webhooks import Delivery, Webhook
-from perdure.values import JsonObject, clip, plain, printable
+from perdure.values import JsonObject, clip, plain, printable, strict_json
 
 log = logging.getLogger("perdure.webhooks")
 
@@ -131,7 +130,7 @@ class Courier:
         if webhook is None:
             return None
         url = self._settings.check(webhook.url)
-        body = _strict_json(await self._formats[webhook.format](delivery))
+        body = strict_json(await self._formats[webhook.format](delivery)).encode()
         headers = _headers(webhook, delivery, body)
         async with http.stream("POST", url, content=body, headers=headers) as response:
             if response.is_success:
@@ -172,11 +171,6 @@ def _carrying_on() -> Iterator[None]:
         log.debug("%s", error)
     except Exception:
         log.exception("The webhook outbox could not be updated")
-
-
-def _strict_json(value: JsonObject) -> bytes:
-    """NaN and the infinities become null, as in the HTTP API."""
-    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None)).encode()
 
 
 def _headers(webhook: Webhook, delivery: Delivery, body: bytes) -> dict[str, str]:

@@ -11,21 +11,12 @@ from fastapi.routing import APIRoute
 from perdure.errors import InvalidInput, LimitExceeded
 from perdure.server.auth import control_for
 from perdure.settings import limits
-from perdure.values import clip, plain
-
-
-def to_json(value: Any) -> str:
-    """ASCII, so that lone surrogates survive. NaN and the infinities become null."""
-    data = plain(value)
-    try:
-        return json.dumps(data, separators=(",", ":"), allow_nan=False)
-    except ValueError:
-        return to_json(json.loads(json.dumps(data), parse_constant=lambda _: None))
+from perdure.values import clip, plain, strict_json
 
 
 class Json(JSONResponse):
     def render(self, content: Any) -> bytes:
-        return to_json(content).encode()
+        return strict_json(content).encode()
 
 
 def _refuse_constant(name: str) -> NoReturn:

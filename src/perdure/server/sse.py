@@ -7,8 +7,8 @@ from fastapi import Request
 
 from perdure.errors import PerdureError
 from perdure.records import Event
-from perdure.server.bodies import to_json
 from perdure.server.streaming import until_stopping
+from perdure.values import strict_json
 
 MESSAGE_SCHEMA = {
     "type": "object",
@@ -25,7 +25,7 @@ MESSAGE_SCHEMA = {
 
 
 def _message(event: Event) -> str:
-    return f"id: {event.id}\nevent: {event.type}\ndata: {to_json(event)}\n\n"
+    return f"id: {event.id}\nevent: {event.type}\ndata: {strict_json(event)}\n\n"
 
 
 async def messages(

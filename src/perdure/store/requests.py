@@ -81,6 +81,8 @@ async def publish(connection: Connection, request_id: str) -> Stored | None:
         return await find(connection, request_id)
     stored = _from_row(row)
     data = {"kind": stored.request.kind, "prompt": clip(stored.request.prompt, 2000)}
+    if stored.request.path:
+        data["parent_step"] = stored.scope
     await _announce(connection, stored, "request_opened", data)
     return stored
 
