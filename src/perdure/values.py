@@ -73,7 +73,7 @@ def unpack(data: bytes | None) -> Any:
 
 
 def strict_json(value: Any) -> str:
-    """For other programs. ASCII, so that lone surrogates survive. NaN and the infinities become null."""
+    """For other programs: ASCII, so that lone surrogates survive, and with null for NaN."""
     data = plain(value)
     try:
         return json.dumps(data, separators=(",", ":"), allow_nan=False)

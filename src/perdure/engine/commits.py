@@ -14,7 +14,7 @@ from perdure.store import checkpoints, steps
 from perdure.store.checkpoints import Loaded, NewCheckpoint
 
 # Steps that end together also cost Temporal one workflow task rather than one each.
-_GATHER_SECONDS = 0.002
+_GATHER_SECONDS = 0.005
 _MAX_GROUP_BYTES = 1024 * 1024
 
 

@@ -181,6 +181,8 @@ class Worker:
             workflows=[GraphWorkflow],
             activities=activities(services),
             workflow_runner=UnsandboxedWorkflowRunner(),  # no user code runs in the workflow
+            # Drops the deadlock detector, which a busy machine trips, and its hop to a thread.
+            debug_mode=True,
             max_concurrent_activities=self._concurrency,
             max_cached_workflows=_CACHED_WORKFLOWS,
             max_eager_activity_reservations_per_workflow_task=MAX_RESERVED,

@@ -191,3 +191,12 @@ CREATE TABLE perdure.rate_limits (
 CREATE TABLE perdure.deleted_runs (
     id text PRIMARY KEY
 );
+
+-- The stock compression is far slower. A server may have been built without lz4.
+DO $$ BEGIN
+    ALTER TABLE perdure.steps ALTER writes SET COMPRESSION lz4;
+    ALTER TABLE perdure.checkpoints ALTER change SET COMPRESSION lz4;
+    ALTER TABLE perdure.checkpoints ALTER snapshot SET COMPRESSION lz4;
+    ALTER TABLE perdure.runs ALTER input SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+END $$;
