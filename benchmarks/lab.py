@@ -1,6 +1,7 @@
 """What a workload is given: servers, options, and processes that end when it does."""
 
 import asyncio
+import random
 import signal
 import sys
 import time
@@ -84,7 +85,7 @@ class Lab(AsyncExitStack):
             self.push_async_callback(_interrupt, spy)
 
     async def medians(self, rows: Mapping[T, Callable[[], Awaitable[Row]]]) -> dict[T, Row]:
-        """Takes each row in turn, round after round, starting one row later each time."""
+        """Takes each row in turn, round after round."""
         samples: dict[T, list[Row]] = {name: [] for name in rows}
         spent = dict.fromkeys(rows, 0.0)
         for name in _interleaved(list(rows), self.options.repeats):
@@ -156,8 +157,10 @@ async def _interrupt(process: asyncio.subprocess.Process) -> None:
 
 
 def _interleaved(names: list[T], rounds: int) -> Iterator[T]:
-    for number in range(rounds):
-        yield from (names[(number + place) % len(names)] for place in range(len(names)))
+    """Shuffled, or each row would always pay for what the same other row left the servers to do."""
+    order = random.Random(0)
+    for _ in range(rounds):
+        yield from order.sample(names, len(names))
 
 
 def _summary(samples: list[Row]) -> Row:

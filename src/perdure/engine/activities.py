@@ -12,12 +12,13 @@ from temporalio.exceptions import ApplicationError
 from perdure.engine import failures
 from perdure.engine.begin import begin
 from perdure.engine.closing import close
+from perdure.engine.payloads import as_payload
 from perdure.engine.record import record
 from perdure.engine.rounds import merge, rewind
 from perdure.engine.run_watch import make_spans
 from perdure.engine.services import Services
 from perdure.engine.step import Step
-from perdure.engine.wire import Chore, Ending, Execution, Report, StepCall
+from perdure.engine.wire import Chore, Ending, Execution, Outcome, Report, StepCall
 from perdure.errors import CodeMismatch, PerdureError, Unavailable
 from perdure.values import JsonObject, unpack
 
@@ -30,11 +31,11 @@ HEARTBEAT_SECONDS = 0.8
 
 def activities(services: Services) -> list[Callable[..., Any]]:
     @activity.defn(dynamic=True)
-    async def dispatch(args: Sequence[RawValue]) -> JsonObject:
+    async def dispatch(args: Sequence[RawValue]) -> RawValue | JsonObject:
         try:
             if activity.info().activity_type.startswith("perdure.") and len(args) > 1:
                 return (await _chore(services, args)).to_json()
-            return await _step(services, StepCall(**unpack(args[0].payload.data)))
+            return as_payload(await _step(services, StepCall(**unpack(args[0].payload.data))))
         except ApplicationError:
             raise
         except Unavailable as error:
@@ -46,10 +47,10 @@ def activities(services: Services) -> list[Callable[..., Any]]:
     return [dispatch]
 
 
-async def _step(services: Services, call: StepCall) -> JsonObject:
+async def _step(services: Services, call: StepCall) -> Outcome:
     step = Step(services, call, activity.info().attempt)
     try:
-        return (await _with_heartbeats(step.run(), step.interrupt)).to_json()
+        return await _with_heartbeats(step.run(), step.interrupt)
     except asyncio.CancelledError:
         details = activity.cancellation_details()
         if details and details.cancel_requested:

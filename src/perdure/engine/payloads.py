@@ -1,4 +1,4 @@
-"""Reading what reaches the workflow. Nothing here may raise, whatever it is given."""
+"""The workflow's payloads. Nothing here may raise, whatever it is given."""
 
 import asyncio
 import json
@@ -7,16 +7,22 @@ from contextlib import suppress
 from typing import Any
 
 from temporalio import workflow
+from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
 from perdure.engine.progress import Progress
 from perdure.engine.signals import MAX_SIGNAL_BYTES
-from perdure.engine.wire import ENVELOPE, INTERNAL_SIGNALS, Internal, Note, Outcome, Place
+from perdure.engine.wire import ENVELOPE, INTERNAL_SIGNALS, Internal, Note, Outcome, Place, Wire
 from perdure.records import Failure
-from perdure.values import clip, printable
+from perdure.values import clip, pack, printable
 
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+
+
+def as_payload(message: Wire) -> RawValue:
+    """What the SDK's converters would make of it, for less work at each step."""
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=pack(message.to_json())))
 
 
 def read_start(args: Sequence[RawValue]) -> tuple[Progress, list[RawValue]]:
@@ -72,7 +78,7 @@ def read_outcome(activity: asyncio.Task[Any]) -> Outcome:
     if error:
         return Outcome(kind="failed", failure=read_failure(error))
     with suppress(*_MALFORMED):
-        outcome = Outcome(**activity.result())
+        outcome = Outcome(**json.loads(activity.result().payload.data))
         if outcome.round or outcome.kind != "advanced":
             return outcome
     problem = "An activity was completed from outside Perdure. Retry the run."

@@ -14,6 +14,8 @@ ENVELOPE = "$perdure"  # the key of a workflow input that is Perdure's own, not 
 
 
 class Wire(BaseModel):
+    __setattr__ = object.__setattr__  # Pydantic's only tracks which fields were set, and is slow
+
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)
 

@@ -1,6 +1,7 @@
 """A worker: serves graphs until it is told to drain."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -101,6 +102,9 @@ class Worker:
             await stack.enter_async_context(
                 telemetry(backend.database, lambda: Load(len(services.running), self.draining))
             )
+            # Each full collection would otherwise walk all that was imported, and stall every step.
+            gc.freeze()
+            stack.callback(gc.unfreeze)
             await backend.database.insist(self._report, services)
             upkeeping = asyncio.create_task(self._keep_up(services, Courier(backend.database)))
             stack.callback(upkeeping.cancel)

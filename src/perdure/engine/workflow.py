@@ -154,7 +154,8 @@ class GraphWorkflow:
         call = step.call
         handle = workflow.start_activity(
             f"{self._scheduler.progress.place.graph}/{step.name}",
-            call.to_json(),
+            payloads.as_payload(call),
+            result_type=RawValue,
             task_queue=step.queue,
             start_to_close_timeout=_FOREVER,
             heartbeat_timeout=_HEARTBEAT_TIMEOUT,
