@@ -54,4 +54,5 @@ SYSTEMS = {
     ),
     "dbos": System("DBOS", "on_dbos"),
     "temporal": System("Bare Temporal workflow", "on_temporal"),
+    "postgres": System("Bare PostgreSQL, one insert a node", "on_postgres"),
 }

@@ -15,6 +15,7 @@ from benchmarks.work import Job
 from tests.support.processes import ROOT
 
 PEER_SECONDS = 120
+_AGENT_SYSTEMS = [name for name in SYSTEMS if name != "postgres"]
 _CHAIN_SYSTEMS = ("perdure", "temporal-langgraph", "langgraph", "dbos", "temporal")
 
 
@@ -108,12 +109,12 @@ async def _compare(lab: Lab, job: Job, systems) -> Rows:
 
 async def agent_60(lab: Lab) -> Rows:
     """Long agent, 60 turns"""
-    return await _compare(lab, Job("agent", lab.size(60, 4)), SYSTEMS)
+    return await _compare(lab, Job("agent", lab.size(60, 4)), _AGENT_SYSTEMS)
 
 
 async def agent_300(lab: Lab) -> Rows:
     """Long agent, 300 turns"""
-    return await _compare(lab, Job("agent", lab.size(300, 6)), SYSTEMS)
+    return await _compare(lab, Job("agent", lab.size(300, 6)), _AGENT_SYSTEMS)
 
 
 async def agent_2000(lab: Lab) -> Rows:
@@ -147,4 +148,4 @@ async def chain_together(lab: Lab) -> Rows:
 async def chain_inline(lab: Lab) -> Rows:
     """Chain of 200 empty nodes, with `inline=True` in Perdure"""
     job = lab.size(Job("inline", 200, runs=3), Job("inline", 20))
-    return await _compare(lab, job, ("perdure", "langgraph", "dbos"))
+    return await _compare(lab, job, ("perdure", "langgraph", "dbos", "postgres"))

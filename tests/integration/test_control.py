@@ -278,8 +278,8 @@ async def test_the_edit_of_a_fork_inside_a_subgraph_reaches_its_parent(serve, cl
     await serve(nested(chain(a=logs("a"), b=logs("b")), 1))
     run = await client.result(await client.start("level"))
     inside = next(each for each in await client.checkpoints(run) if each.next == ["b"])
-    fork = await client.result(await client.fork(run, inside.id, {"count": 5}))
-    assert fork.output["count"] == 5
+    fork = await client.result(await client.fork(run, inside.id, {"count": 5, "log": ["edited"]}))
+    assert (fork.output["count"], fork.output["log"]) == (5, ["edited", "b"])
 
 
 async def test_a_subgraph_does_not_hand_back_what_an_edit_replaced(serve, client):

@@ -200,13 +200,14 @@ async def test_a_step_that_fails_across_a_continuation_is_not_run_again(
     assert ledger.count("slow") == 1
 
 
-async def test_shared_fields_and_growing_dicts_are_stored_once(serve, client, backend):
+async def test_shared_fields_and_growing_dicts_and_text_are_stored_once(serve, client, backend):
     class Growing(Notes):
         found: Annotated[dict[str, str], operator.or_] = {}
+        story: Annotated[str, operator.add] = ""
 
     def grow(state):
         text = secrets.token_hex(2500)
-        return {"log": [text], "found": {text[:9]: text}}
+        return {"log": [text], "found": {text[:9]: text}, "story": text}
 
     graph = Graph("grow", Growing).add_node("sub", chain("sub", Growing, grow=grow))
     graph.add_edge(START, "sub")
@@ -216,6 +217,7 @@ async def test_shared_fields_and_growing_dicts_are_stored_once(serve, client, ba
     for count in (6, 12):
         run = await client.result(await client.start(graph, {"count": count}))
         assert list(run.output["found"].values()) == run.output["log"]
+        assert run.output["story"] == "".join(run.output["log"])
         sizes.append(await stored_bytes(backend, run.thread_id))
     assert sizes[1] < 2.2 * sizes[0]
     inner = [each for each in await client.checkpoints(run) if each.path][-1]

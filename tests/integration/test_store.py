@@ -29,6 +29,7 @@ UPDATES = st.fixed_dictionaries(
         "log": st.lists(VALUES, max_size=2),
         "recent": st.lists(VALUES, max_size=2),
         "total": st.integers(),
+        "text": TEXT,
         "found": st.dictionaries(TEXT, VALUES, max_size=2),
     },
 )
@@ -39,6 +40,7 @@ class Mixed(BaseModel):
     log: Annotated[list[Any], operator.add] = []
     recent: Annotated[list[Any], lambda old, new: (old + new)[-3:]] = []
     total: Annotated[int, operator.add] = 0
+    text: Annotated[str, operator.add] = ""
     found: Annotated[dict[str, Any], operator.or_] = {}
 
 

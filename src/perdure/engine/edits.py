@@ -30,6 +30,19 @@ def edited(graph: Graph, values: JsonObject, edit: JsonObject) -> JsonObject:
     return values
 
 
+def edited_with_parent(graph: Graph, values: JsonObject, edit: JsonObject) -> JsonObject:
+    """For a scope whose parent gets the edit too, so what was replaced must not be handed back."""
+    values = edited(graph, values, edit)
+    if CHANGES not in values:
+        return values
+    reduced = {name for name in edit if graph.schema.fields[name].reducer}
+    return values | {CHANGES: [each for each in values[CHANGES] if each[0] not in reduced]}
+
+
+def share_of(graph: Graph, edit: JsonObject) -> JsonObject:
+    return {name: value for name, value in edit.items() if name in graph.editable_fields}
+
+
 async def apply_edit(
     services: Services, connection: Connection, run_id: str, edit: JsonObject
 ) -> None:
@@ -41,15 +54,12 @@ async def apply_edit(
         raise Conflict("The run has no state yet, as it is still queued.")
     for scope in open_scopes:
         graph = services.registry[scope.graph]
-        own = {name: value for name, value in edit.items() if name in graph.editable_fields}
+        own = share_of(graph, edit)
         if not own:
             continue
         reached |= own.keys()
         state = await services.states.load(connection, scope.id, scope.head)
-        values = await validate(partial(edited, graph, state.values, own))
-        if CHANGES in values:  # its parent gets the edit too, so what was replaced must not follow
-            reduced = {name for name in own if graph.schema.fields[name].reducer}
-            values |= {CHANGES: [each for each in values[CHANGES] if each[0] not in reduced]}
+        values = await validate(partial(edited_with_parent, graph, state.values, own))
         plan = state.plan
         if not await steps.any_started(connection, state.round):
             try:

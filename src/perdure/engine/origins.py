@@ -1,8 +1,9 @@
 """Where a run's first checkpoint comes from: its thread, a run that failed, or a fork."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from perdure.engine.edits import edited
+from perdure.engine.edits import edited, edited_with_parent, share_of
 from perdure.engine.services import Services
 from perdure.engine.subgraphs import child_workflow_id
 from perdure.engine.wire import Execution
@@ -112,12 +113,16 @@ async def _fork(
         checkpoint, position = await checkpoints.last_of_round(connection, round), int(at)
 
     starts: list[_Start] = []
-    new = root
+    new, reaches_the_root = root, lineage[-1][0].shares_state
     for depth, (scope, state, position) in enumerate(lineage):
         values, plan, graph = state.values, state.plan, services.registry[scope.graph]
-        if position is None and edit:
-            values = await services.user_code.validate(lambda: edited(graph, values, edit))  # noqa: B023
-            plan = await services.user_code.validate(lambda: plan_again(graph, values, plan))  # noqa: B023
+        validate, is_edited = services.user_code.validate, position is None and edit
+        if reaches_the_root and (own := edit if is_edited else share_of(graph, edit)):
+            values = await validate(partial(edited_with_parent, graph, values, own))
+        elif is_edited:
+            values = await validate(partial(edited, graph, values, edit))
+        if is_edited:
+            plan = await validate(partial(plan_again, graph, values, plan))
         row, copy = checkpoints.extend(EMPTY, Change.between({}, values), plan)
         starts.append(_Start(new, row, copy, state.round))
         if position is not None:

@@ -58,6 +58,8 @@ def extends(old: Any, new: Any) -> bool:
 def _difference(old: Any, new: Any) -> list[Any]:
     if extends(old, new):
         return ["append", new[len(old) :]]
+    if type(old) is type(new) is str and old and new.startswith(old):
+        return ["concat", new[len(old) :]]
     if isinstance(old, dict) and isinstance(new, dict) and extends(list(old), list(new)):
         return ["update", {k: v for k, v in new.items() if k not in old or not _same(old[k], v)}]
     return ["set", new]

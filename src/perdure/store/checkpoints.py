@@ -1,8 +1,8 @@
 """Checkpoints: each is a parent and a change, so a value is stored once.
 
-A change maps each field to one operation: ["set", value], ["append", items], ["update", entries]
-or ["drop"]. With no data, "set" and "append" take it from the step results of the round that the
-checkpoint merges. Reading needs no user code.
+A change maps each field to one operation: ["set", value], ["append", items], ["update", entries],
+["concat", text] or ["drop"]. With no data, "set" and "append" take it from the step results of the
+round that the checkpoint merges. Reading needs no user code.
 """
 
 from dataclasses import dataclass
@@ -130,6 +130,11 @@ def _replay(
             values[field] = data[-1]
         elif operation == "drop":
             del values[field]
+        elif operation == "concat":
+            text = values[field]
+            values[field] = None  # with one reference left, Python grows the string in place
+            text += data[0]
+            values[field] = text
         else:
             if field not in copied:  # once, so that a long replay stays linear
                 values[field] = values[field].copy()
