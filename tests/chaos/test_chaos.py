@@ -33,8 +33,7 @@ CREATE FUNCTION perdure.commit_steps(
     int, perdure.new_checkpoint, bigint, text, int
 ) RETURNS text LANGUAGE sql AS $$
     SELECT perdure.sound_commit_steps(
-        $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 0,
-        CASE WHEN $11 = 0 AND $4 = '{0}' THEN $12 END, $13, $14, $15
+        $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 0, NULL, $13, $14, $15
     );
 $$;
 """
