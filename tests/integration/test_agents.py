@@ -178,16 +178,6 @@ async def test_a_predicate_decides_which_calls_need_approval(serve, client):
     assert [request.arguments for request in requests] == [{"cents": 500}] * 2
 
 
-async def test_a_predicate_with_a_misnamed_parameter_lets_no_call_through(serve, client, ledger):
-    deploy = tool(
-        lambda environment: ledger.add("ran"), name="deploy", confirm=lambda e: e == "prod"
-    )
-    model = ScriptedModel([Call("deploy", environment="prod"), "ok"])
-    await serve(Agent("ops", model, tools=[deploy]))
-    [result] = await results_of(client, await client.result(await client.start("ops", "go")))
-    assert "one of them: environment" in result["content"] and not ledger.names()
-
-
 @pytest.mark.parametrize("second", ["Here it is.", ""])
 async def test_an_empty_reply_is_asked_for_again_once(serve, client, second):
     await serve(Agent("shy", ScriptedModel(["\n", second])))

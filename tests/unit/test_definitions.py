@@ -112,3 +112,45 @@ def test_defaults_do_not_let_a_call_past_its_predicate():
     made = tool(chain("deploy", Deploy, a=NODE), confirm=lambda env, live="prod": env == live)
     assert made.policy.needs_confirmation(made.parse({}))
     assert not made.policy.needs_confirmation(made.parse({"env": "test"}))
+
+
+def shell(command: str, dry: bool = False): ...
+
+
+@pytest.mark.parametrize(
+    "predicate",
+    [
+        lambda cmd: "rm" in cmd,
+        lambda cmd="": "rm" in cmd,
+        lambda command, dry_run: not dry_run,
+        lambda cmd, **others: "rm" in cmd,
+        lambda command, args: "rm" in command,
+    ],
+)
+def test_a_predicate_with_a_misnamed_parameter_is_refused(predicate):
+    with pytest.raises(GraphError, match=r"not one of its arguments \(command, dry\)"):
+        tool(shell, confirm=predicate)
+
+
+@pytest.mark.parametrize(
+    "predicate",
+    [
+        lambda command: "rm" in command,
+        lambda dry, command, word="rm": word in command and not dry,
+        lambda command, **others: "rm" in command,
+        lambda **arguments: "rm" in arguments["command"],
+        lambda args: "rm" in args["command"],
+        lambda call, word="rm": word in call.command,
+    ],
+)
+def test_a_predicate_takes_arguments_by_name_or_all_as_one(predicate):
+    made = tool(shell, confirm=predicate)
+    asks = [made.policy.needs_confirmation(made.parse({"command": c})) for c in ("rm x", "ls")]
+    assert asks == [True, False]
+
+
+def test_an_async_predicate_is_refused():
+    async def risky(command): ...
+
+    with pytest.raises(GraphError, match="plain function"):
+        tool(shell, confirm=risky)

@@ -17,7 +17,7 @@ from perdure.graph.remote_link import Link
 from perdure.graph.remote_messages import RemoteResult, part_for
 from perdure.graph.runtime import CLEANUP_HANDLERS, Runtime
 from perdure.graph.state import json_names
-from perdure.graph.tool import Tool, ToolOptions, provider_safe
+from perdure.graph.tool import Tool, ToolOptions, object_schema, provider_safe
 from perdure.graph.typed import adapter_for, revive
 from perdure.telemetry.genai import remote_agent_call
 from perdure.values import JsonObject, checked, explain, plain
@@ -51,7 +51,8 @@ class RemoteAgent(Tool):
         last_segment = unquote(address.path.rpartition("/")[2])
         super().__init__(name or provider_safe(last_segment or "remote_agent"), **options)
         about = description or f"Hand a task to {self.name}."
-        self.spec = ToolSpec(self.name, about, input.model_json_schema())
+        self.spec = ToolSpec(self.name, about, object_schema(input))
+        self.policy.check_predicate(self.name, json_names(input))
         self._input = input
         self._patience = seconds(patience) or 0
         self._link = Link(self.name, url, headers or {})

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from perdure.errors import GraphError, InvalidInput
 from perdure.graph.context import Context, digest
 from perdure.graph.language import ToolSpec
-from perdure.graph.nodes import call_within
+from perdure.graph.nodes import call_within, is_async
 from perdure.graph.questions import Audience, Duration, seconds
 from perdure.graph.runtime import Runtime, StepError
 from perdure.graph.state import REFUSED, json_names
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from perdure.graph.graph import Graph
 
 _PROVIDER_SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_ALL_ARGUMENTS = (["args"], ["arguments"], ["call"])  # what a predicate may call them
 
 
 def provider_safe(name: str) -> str:
@@ -68,15 +69,6 @@ class Arguments(dict[str, Any]):
         except KeyError:
             raise AttributeError(name) from None
 
-    def __eq__(self, other: object) -> bool:
-        """A misnamed parameter, as in `lambda env: env == "prod"`, must not wave calls through."""
-        if isinstance(other, str | int | float):
-            raise GraphError(
-                f"A confirm= predicate compared all the arguments with {other!r}. "
-                f"Name its parameter after one of them: {', '.join(self)}."
-            )
-        return super().__eq__(other)
-
 
 @dataclass
 class Policy:
@@ -96,8 +88,28 @@ class Policy:
         self.audience = Audience.of(self.users, self.roles, self.expires)
         if not (isinstance(self.confirm, bool) or callable(self.confirm)):
             raise GraphError("A tool's confirm= is True, False or a predicate on its arguments.")
+        if callable(self.confirm) and is_async(self.confirm):
+            raise GraphError("A confirm= predicate cannot be async. Use a plain function.")
         if self.rate_limit is not None and self.rate_limit <= 0:
             raise GraphError("A tool's rate_limit= is a number of calls a second, above zero.")
+
+    def check_predicate(self, tool: str, names: Sequence[str]) -> None:
+        """A misnamed parameter, as in `lambda cmd: "rm" in cmd`, must not wave calls through."""
+        if isinstance(self.confirm, bool):
+            return
+        parameters = inspect.signature(self.confirm).parameters.values()
+        named = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
+        unknown = [each for each in named if each.name not in names]
+        unfilled = [each.name for each in unknown if each.default is each.empty]
+        if len(unknown) == len(parameters) and unfilled in _ALL_ARGUMENTS:
+            return
+        if unfilled or (unknown and len(unknown) == len(parameters)):
+            raise GraphError(
+                f"Tool {tool!r}: its confirm= predicate takes "
+                f"{unfilled[0] if unfilled else unknown[0].name!r}, which is not one of its "
+                f"arguments ({', '.join(names) or 'it has none'}). Name those that it needs, "
+                "or take them all as `args`."
+            )
 
     def needs_confirmation(self, arguments: JsonObject) -> bool:
         """The predicate takes the arguments it needs by name, or all of them as one object."""
@@ -106,8 +118,9 @@ class Policy:
         parameters = inspect.signature(self.confirm).parameters
         if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             return bool(self.confirm(**arguments))
-        if all(p.name in arguments or p.default is not p.empty for p in parameters.values()):
-            return bool(self.confirm(**{n: arguments[n] for n in parameters if n in arguments}))
+        wanted = {name: arguments[name] for name in parameters if name in arguments}
+        if wanted or not parameters:
+            return bool(self.confirm(**wanted))
         return bool(self.confirm(Arguments(arguments)))
 
 
@@ -174,6 +187,7 @@ class FunctionTool(Tool):
                 + str(error).splitlines()[0]
             ) from None
         self.spec = ToolSpec(self.name, description or (doc.description or "").strip(), schema)
+        self.policy.check_predicate(self.name, self._names)
 
     def _field(self, parameter: inspect.Parameter, note: str | None) -> tuple[Any, Any]:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -227,6 +241,7 @@ class GraphTool(Tool):
         self.subgraph = graph
         about = description or graph.description or f"Hand a task to {graph.name}."
         self.spec = ToolSpec(self.name, about, object_schema(graph.input_model))
+        self.policy.check_predicate(self.name, json_names(graph.input_model))
 
     def parse(self, arguments: JsonObject) -> JsonObject:
         state = self.subgraph.opening({}, arguments)  # a predicate must see the defaults too
