@@ -315,6 +315,18 @@ async def test_a_direct_call_raises_clear_errors_and_cannot_skip_approval(http_t
     assert ledger.count("pay") == 0
 
 
+@pytest.mark.parametrize("name", ["pya", "s_pay"])
+async def test_a_guard_with_a_wrong_name_covers_every_tool(http_tools, caplog, name):
+    shop = await http_tools("pay", "look", confirm=[name], once=[name], prefix="s_")
+    assert [(t.policy.confirm, t.policy.once) for t in await shop.tools()] == [(True, True)] * 2
+    assert f"has no tool ['{name}']" in caplog.text
+
+
+async def asked_since(client, run, earlier):
+    known = {request.id for request in earlier}
+    return next((r for r in await client.requests(run_id=run.id) if r.id not in known), None)
+
+
 async def test_scenario_16_a_cold_worker_resumes_after_the_tool_list_changed(
     processes, client, ledger
 ):
@@ -329,6 +341,10 @@ async def test_scenario_16_a_cold_worker_resumes_after_the_tool_list_changed(
     worker = await processes.worker("tests.remote.mcp_graphs")
     for request in requests:
         await client.approve(request)
+    await ledger.wait_for("pay")
+    ship = await eventually(lambda: asked_since(client, run, requests))
+    assert ship.tool == "ship"  # it may be `gift` under a new name
+    await client.approve(ship)
     found = [each["content"] for each in await results(client, run)]
     assert [found[0], found[1], found[4]] == ["look done", "pay done", "ship done"]
     assert "no longer exists" in found[2] and "There is no tool 'look'" in found[3]

@@ -77,6 +77,7 @@ async def test_scenario_19_a_stream_resumes_on_another_server_with_no_gap_or_dup
         run = await start(a, graphs.talker)
         patient = remote.events(run["id"])
         by_client = [await anext(patient)]
+        ended = asyncio.create_task(remote.result(run["id"]))
         async with follow(a, run) as reply:
             seen = await until_token(messages(reply))
         await first.kill()
@@ -90,6 +91,7 @@ async def test_scenario_19_a_stream_resumes_on_another_server_with_no_gap_or_dup
             ledger.open("second")
             seen += [event async for event in stream]
         by_client += [event async for event in patient]
+        assert (await ended).status == "completed"
 
     stored = [event async for event in client.events(run["id"])]
     assert [(e["id"], e["data"]) for e in seen] == [(e.id, e.data) for e in stored]

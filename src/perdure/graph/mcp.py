@@ -2,7 +2,7 @@
 
 import base64
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
@@ -83,9 +83,12 @@ class MCPServer(Toolset):
         if missing := self._expected - listed.keys():
             self._expected -= missing
             log.warning(
-                "MCP server %r has no tool %s, which its options name.", self.name, sorted(missing)
+                "MCP server %r has no tool %s, which its options name. It has: %s. "
+                "A confirm= or once= that names a missing tool covers them all.",
+                *(self.name, sorted(missing), sorted(listed)),
             )
-        return [self._tool(each) for name, each in listed.items() if name in self._only]
+        wanted = (each for name, each in listed.items() if name in self._only)
+        return [self._tool(each, listed.keys()) for each in wanted]
 
     async def call(self, name: str, arguments: JsonObject | None = None) -> Any:
         """Calls a tool from a node, by its `name` or by the server's name for it."""
@@ -102,18 +105,18 @@ class MCPServer(Toolset):
             )
         return _content(await self._connection.call(tool.server_name, parsed))
 
-    def _tool(self, listed: mcp.types.Tool) -> "MCPTool":
+    def _tool(self, listed: mcp.types.Tool, all_listed: Set[str]) -> "MCPTool":
         name, rule = listed.name, self._confirm
         return MCPTool(
             provider_safe(self._prefix + name),
             listed,
             self._connection,
             confirm=(
-                name in rule
+                rule.guards(name, all_listed)
                 if isinstance(rule, _Choice)
                 else lambda **arguments: rule(name, Arguments(arguments))
             ),
-            once=name in self._once,
+            once=self._once.guards(name, all_listed),
             **self._options,
         )
 
@@ -128,6 +131,10 @@ class _Choice:
 
     def __contains__(self, name: str) -> bool:
         return self._all or name in self.names
+
+    def guards(self, name: str, all_listed: Set[str]) -> bool:
+        """A name that is not listed was mistyped or has been changed, and could mean any tool."""
+        return name in self or not self.names <= all_listed
 
 
 class MCPTool(Tool):
