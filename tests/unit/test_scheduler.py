@@ -34,7 +34,7 @@ from perdure.engine.wire import (
 from perdure.records import Failure
 
 # A graph is a list of rounds, a round is (ordered, steps), and a step is a word or a subgraph.
-WORDS = st.sampled_from(["works"] * 6 + ["asks", "asks", "is held", "fails"])
+WORDS = st.sampled_from(["works"] * 6 + ["asks", "asks", "is ignored", "is held", "fails"])
 GRAPHS = st.recursive(
     st.lists(
         st.tuples(st.booleans(), st.lists(WORDS, min_size=1, max_size=4)), min_size=1, max_size=3
@@ -70,7 +70,7 @@ class World:
         self.due = []
         self.workflows = {"root": Workflow(graph, Scheduler(Progress(place=self.place("root"))))}
         self.finished, self.past, self.canceled = Counter(), set(), set()
-        self.open = {}
+        self.open, self.expiries = {}, {}
         self.status = "queued"
 
     def place(self, scope):
@@ -89,11 +89,14 @@ class World:
                 self.decide(name)
             if self.workflows["root"].ending:
                 return
+            decided_at = self.now
             self.now += self.random.choice([0, 0.1, 3])
             if signals and (not self.due or self.random.random() < 0.15):
                 self.signal(signals.pop())
             elif self.due:
                 self.due.pop(self.random.randrange(len(self.due)))()
+            elif timer := self.workflows["root"].scheduler.wake_at(decided_at):
+                self.now = max(self.now, timer)
             else:
                 assert self.status == "paused", "the run is stuck"
                 self.signal("resume")
@@ -175,8 +178,8 @@ class World:
             or (key in self.workflows and self.workflows[key].ending)
         ):
             return Outcome(kind="finished")
-        if step == "asks":
-            self.open.setdefault(key, name)
+        if step in ("asks", "is ignored"):
+            self.open.setdefault(key, (name, step == "is ignored"))
             return Outcome(kind="asked", request=key)
         if step == "is held":
             self.past.add(key)
@@ -211,20 +214,28 @@ class World:
         for note in chore.notes:
             if note.kind == "asked":
                 result.opened.append(Brief(id=note.id, kind="confirm", prompt=""))
+                if self.open[note.id][1]:
+                    self.expiries[note.id] = self.now + self.random.choice([0.1, 5, 1000])
+                    continue
                 answer = Note(kind="signal", name="respond", body=note.id)
                 self.due.append(lambda a=answer: self.workflows["root"].scheduler.receive(a))
             elif note.name == "respond":
-                self.past.add(note.body)
-                asker = self.open[note.body]
-                result.closed.append(note.body)
-                result.wakes.append(
-                    Wake(request=note.body, workflow_id=None if asker == "root" else asker)
-                )
+                self.close_request(note.body, result)
             elif note.kind == "held" or note.name in ("pause", "resume"):
                 result.paused = note.name != "resume"
                 result.resumed |= note.name == "resume"
+        for request in [key for key, at in self.expiries.items() if at <= chore.now]:
+            del self.expiries[request]
+            self.close_request(request, result)
+        result.next_expiry = min(self.expiries.values(), default=None)
         result.status = self.status = "paused" if result.paused and chore.quiet else "running"
         return result
+
+    def close_request(self, request, result):
+        self.past.add(request)
+        asker, _ = self.open[request]
+        result.closed.append(request)
+        result.wakes.append(Wake(request=request, workflow_id=None if asker == "root" else asker))
 
 
 def steps_of(graph):
