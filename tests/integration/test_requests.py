@@ -260,3 +260,14 @@ async def test_a_retry_asks_a_declined_form_again(serve, client):
     retried = await client.wait(await client.retry(run))
     await client.answer(retried.requests[0], {"city": "Oslo"})
     assert (await client.result(retried)).output["value"] == "Oslo"
+
+
+@pytest.mark.parametrize("how", ["confirm", "permission"])
+async def test_a_question_that_is_not_awaited_is_no_yes(serve, client, ledger, how):
+    def pay(state, ctx):
+        if getattr(ctx, how)("pay"):
+            ledger.add("paid")
+
+    await serve(chain(pay=pay))
+    run = await client.result(await client.start("chain"))
+    assert f"await ctx.{how}" in run.error.message and not ledger.names()

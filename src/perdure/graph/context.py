@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from perdure.errors import Declined, GraphError
+from perdure.graph.awaiting import MustAwait
 from perdure.graph.language import Prompt, language_model, respond
 from perdure.graph.questions import Audience, Duration, Question
 from perdure.graph.runtime import Runtime, Suspended
@@ -108,8 +109,7 @@ class Context:
                 _enclosing.reset(token)
         return rebuild(*self._runtime.memos[memo])  # type: ignore[no-any-return]
 
-    async def ask(self, question: Question) -> Decision:
-        """The general form of `confirm`, `form` and `permission`."""
+    async def _ask(self, question: Question) -> Decision:
         # The slot depends on what is shown, so an answer never serves a different question.
         shown = checked([question.prompt, question.details, question.arguments], "the question")
         try:
@@ -125,7 +125,7 @@ class Context:
             await asyncio.sleep(_POLL_SECONDS)
         raise Suspended
 
-    async def confirm(
+    def confirm(
         self,
         prompt: str,
         *,
@@ -133,26 +133,25 @@ class Context:
         users: Sequence[str] = (),
         roles: Sequence[str] = (),
         expires: Duration | None = None,
-    ) -> Decision:
+    ) -> MustAwait[Decision]:
         """Asks for a yes or a no. An expired request is a no."""
         audience = dict(Audience.of(users, roles, expires))
-        shown = plain(details or {})
-        return await self.ask(Question(kind="confirm", prompt=prompt, details=shown, **audience))
+        question = Question(kind="confirm", prompt=prompt, details=plain(details or {}), **audience)
+        return MustAwait("ctx.confirm", self._ask(question))
 
-    async def permission(
+    def permission(
         self,
         scope: str,
         *,
         users: Sequence[str] = (),
         roles: Sequence[str] = (),
         expires: Duration | None = None,
-    ) -> Decision:
+    ) -> MustAwait[Decision]:
         """Asks to be granted `scope`. Check the result: it is false if refused."""
         audience = dict(Audience.of(users, roles, expires))
         prompt, details = f"Allow {scope}?", {"scope": scope}
-        return await self.ask(
-            Question(kind="permission", prompt=prompt, details=details, **audience)
-        )
+        question = Question(kind="permission", prompt=prompt, details=details, **audience)
+        return MustAwait("ctx.permission", self._ask(question))
 
     async def form(
         self,
@@ -164,6 +163,8 @@ class Context:
         expires: Duration | None = None,
     ) -> Form:
         """Asks for an instance of `model`. Raises `Declined` if none comes."""
+        if not (isinstance(model, type) and issubclass(model, BaseModel)):
+            raise GraphError('ctx.form takes a pydantic model first: ctx.form(Model, "A prompt").')
         question = Question(
             kind="form",
             prompt=prompt,
@@ -171,7 +172,7 @@ class Context:
             model=reference(model),
             **dict(Audience.of(users, roles, expires)),
         )
-        while answer := await self.ask(question):
+        while answer := await self._ask(question):
             try:
                 return revive(adapter_for(model), answer.data)  # type: ignore[no-any-return]
             except ValidationError as error:
