@@ -166,7 +166,7 @@ class NewRun(BaseModel):
     recovery: Recovery | None = None
 
 
-class RunFilter(BaseModel):
+class RunFilter(BaseModel, extra="forbid"):
     status: Status | None = None
     graph: str | None = None
     thread_id: str | None = None
@@ -175,7 +175,7 @@ class RunFilter(BaseModel):
     limit: int = Field(50, ge=1, le=500)
 
 
-class RequestFilter(BaseModel):
+class RequestFilter(BaseModel, extra="forbid"):
     status: Literal["open", "closed"] = "open"
     run_id: str | None = None
     thread_id: str | None = None

@@ -123,6 +123,7 @@ async def test_a_form_and_an_edit_at_the_terminal(serve, processes, terminal):
     assert code == 0
     for words in ("not valid JSON", "no deliveries there", "5 to Oslo"):
         assert words in screen
+    assert '9} -> {"cents": 5}' in (await processes.run("requests", "--closed")).out
 
 
 async def test_a_run_is_steered_from_the_command_line(serve, client, processes, ledger):
@@ -208,6 +209,8 @@ async def test_mistakes_get_an_error_and_no_traceback(serve, processes, tmp_path
         result = await processes.run(*args, env=env)
         assert (result.code, "Traceback" in result.err) == (1, False), result.err
         assert words in result.err
+    assert "Did you mean 'run'" in (await processes.run("rnu")).err
+    assert "-m has no effect" in (await processes.run("run", "chain", "{}", "-m", "nope")).err
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -358,3 +358,9 @@ async def test_importing_an_agent_loads_neither_protocol():
     assert await asyncio.to_thread(subprocess.check_output, [sys.executable, "-c", code]) == (
         b"set()\n"
     )
+
+
+async def test_a_program_that_never_starts_is_not_waited_for():
+    shop = MCPServer("shop", command=[sys.executable, "no_such_file.py"], patience=600)
+    with pytest.raises(SetupError, match="ends as soon as it starts"):
+        await shop.tools()

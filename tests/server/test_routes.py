@@ -100,6 +100,7 @@ async def test_a_bad_body_is_refused_by_name(http, published, body, status, name
 
 async def test_mistakes_outside_the_body_get_problem_documents_too(http):
     assert "limit" in (await http.get("/v1/runs?limit=0")).json()["fields"]
+    assert "stauts" in (await http.get("/v1/runs?stauts=failed")).json()["fields"]
     assert refusal(await http.get("/v1/runs?cursor=x")) == (422, "invalid_input")
     assert refusal(await http.get("/v1/runs/%00%ff")) == (404, "not_found")
     assert refusal(await http.get("/v1/nothing")) == (404, "not_found")

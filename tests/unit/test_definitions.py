@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from perdure import END, START, Agent, Confirm, Context, Graph, tool
+from perdure import END, START, Agent, Confirm, Context, Graph, MCPServer, tool
 from perdure.errors import GraphError, InvalidInput
 from perdure.graph.describe import describe, mermaid
 from perdure.graph.registry import Registry
@@ -154,3 +154,18 @@ def test_an_async_predicate_is_refused():
 
     with pytest.raises(GraphError, match="plain function"):
         tool(shell, confirm=risky)
+
+
+@pytest.mark.parametrize(
+    ("define", "fix"),
+    [
+        (lambda: tool(shell, roles=["finance"]), "Add confirm=True"),
+        (lambda: MCPServer("shop", command=["shop"], users=["ann"]), "Add confirm=True"),
+        (lambda: tool(shell, confirm=True, role=["finance"]), "Did you mean 'roles'"),
+        (lambda: chain(a={"action": NODE, "timeout": "30"}), "seconds as a number"),
+        (lambda: Registry([chain(a={"action": NODE, "retries": "2"})]), "whole number"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(define, fix):
+    with pytest.raises(GraphError, match=fix):
+        define()

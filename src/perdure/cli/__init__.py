@@ -60,6 +60,14 @@ class _Commands(click.Group):
         command.help = f"{_COMMANDS[name][1]}\n\n{command.help or ''}"
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand:  # which suggests only from commands that are loaded
+            raise click.NoSuchCommand(args[0], possibilities=_COMMANDS, ctx=ctx) from None
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in _SECTIONS.items():
             with formatter.section(title):

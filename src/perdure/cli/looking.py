@@ -97,4 +97,6 @@ def _standing(request: Request) -> str:
 
 
 def _question(request: Request) -> str:
-    return clip(f"{request.prompt} {to_json(request.arguments) if request.tool else ''}", 200)
+    asked = clip(f"{request.prompt} {to_json(request.arguments) if request.tool else ''}", 200)
+    edited = request.answer and request.answer.arguments
+    return f"{asked} -> {clip(to_json(edited), 200)}" if edited else asked

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+from perdure.cli.display import say
 from perdure.control.client import Client
 from perdure.settings import Settings
 
@@ -24,5 +25,7 @@ async def session(
             from perdure.cli.spare_worker import backend_with_worker  # slow, and not needed by URL
 
             backend, owns_worker = await stack.enter_async_context(backend_with_worker(modules))
+        if modules and not owns_worker:
+            say("-m has no effect here: the running workers decide which graphs exist.", dim=True)
         connecting = Client.connect(user=user, roles=roles, backend=backend)
         yield Session(await stack.enter_async_context(connecting), owns_worker)

@@ -35,4 +35,6 @@ def _load(modules: Sequence[str]) -> Registry:
     try:
         return Registry.load(modules)
     except GraphError as error:
-        raise GraphError(f"No worker is running, and one cannot be started here. {error}") from None
+        raise GraphError(
+            f"{error} (No worker is running, so this command tried to start its own.)"
+        ) from None

@@ -10,7 +10,7 @@ from perdure.control.feed import POLL_SECONDS, Feed
 from perdure.engine.backend import Backend
 from perdure.errors import NotFound
 from perdure.graph.state import public_state
-from perdure.graph.validation import suggestion
+from perdure.graph.suggestions import suggestion
 from perdure.records import (
     Checkpoint,
     Event,
@@ -52,10 +52,9 @@ class Reader:
         if name.isprintable() and (found := await self._database.run(catalog.find, name)):
             return found
         known = [each.name for each in await self.graphs()]
-        hint = (
-            f"There are: {', '.join(known)}." if known else "Start a worker to publish its graphs."
-        )
-        raise NotFound(f"There is no graph {name!r}.{suggestion(name, known)} {hint}")
+        others = f" There are: {', '.join(known)}." if known else ""
+        hint = "A worker publishes its graphs as it starts, so start or restart one."
+        raise NotFound(f"There is no graph {name!r}.{suggestion(name, known)}{others} {hint}")
 
     async def summary(self, run_id: str) -> Run:
         """The run without its input, output and requests."""

@@ -33,8 +33,8 @@ async def program(name: str) -> Path:
 async def _install(prefix: Path) -> None:
     if importlib.util.find_spec("rattler") is None:
         raise SetupError(
-            "Perdure needs Temporal and PostgreSQL. Either `pip install 'perdure[embedded]'` "
-            f"to have them installed and started for you, or {OWN_SERVERS}."
+            "Perdure needs Temporal and PostgreSQL. Either install it again with its extra, "
+            f"as perdure[embedded], to have them started for you, or {OWN_SERVERS}."
         )
     installer = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "perdure.devstack.installer", prefix),

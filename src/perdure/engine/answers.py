@@ -38,9 +38,12 @@ def to_answer(
     approved = (
         True if reply.approved is None and takes_data and reply.data is not None else reply.approved
     )
+    if request.kind == "form" and approved is not False and reply.data is None:
+        problem = "data: a form needs it. Fill it in with `answer`, or decline it with `reject`."
+        raise InvalidInput(problem, {"data": "is required"})
     if approved is None:
-        field = "data" if request.kind == "form" else "approved"
-        raise InvalidInput(f"{field}: a {request.kind} request needs it.", {field: "is required"})
+        problem = f"approved: a {request.kind} request needs it."
+        raise InvalidInput(problem, {"approved": "is required"})
     if reply.data is not None and not takes_data:
         raise InvalidInput(
             f"data: a {request.kind} request takes none.", {"data": "is not allowed"}

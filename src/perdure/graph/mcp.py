@@ -53,7 +53,7 @@ class MCPServer(Toolset):
         **options: Unpack[CallOptions],
     ) -> None:
         options.setdefault("timeout", _CALL_SECONDS)
-        super().__init__(name, confirm=bool(confirm), **options)
+        super().__init__(name, confirm=bool(confirm), once=bool(once), **options)
         transport: Transport
         if url and url.startswith(("http://", "https://")) and not (command or env or cwd):
             transport = partial(over_http, url, dict(headers or {}))
@@ -68,12 +68,11 @@ class MCPServer(Toolset):
                 f'MCP server {name!r} needs either command=["program", "argument"] with any env= '
                 'and cwd=, or url="https://..." with any headers=.'
             )
-        self._connection = Connection(name, transport, seconds(patience) or 0)
+        self._connection = Connection(name, transport, seconds(patience) or 0, spawns=not url)
         self._prefix = prefix
         self._only = _Choice(True if only is None else only)
         self._confirm = confirm if callable(confirm) else _Choice(confirm)
         self._once = _Choice(once)
-        self._options = options
         choices = (self._only, self._confirm, self._once)
         self._expected = {n for each in choices if isinstance(each, _Choice) for n in each.names}
 
@@ -117,7 +116,8 @@ class MCPServer(Toolset):
                 else lambda **arguments: rule(name, Arguments(arguments))
             ),
             once=self._once.guards(name, all_listed),
-            **self._options,
+            timeout=self.policy.timeout,
+            rate_limit=self.policy.rate_limit,
         )
 
 

@@ -27,6 +27,7 @@ Transport = Callable[[], AbstractAsyncContextManager[Any]]
 
 _CONNECT_SECONDS, _LIST_SECONDS = 10, 30
 _MAX_PAGES = 1000
+_FIRST_STARTS = 3  # of a command that has never worked
 
 
 class _BadStatus(httpx2.RequestError):
@@ -130,10 +131,11 @@ def _first_cause(error: Exception) -> Exception:
 
 
 class Connection:
-    def __init__(self, name: str, transport: Transport, patience: float) -> None:
+    def __init__(self, name: str, transport: Transport, patience: float, *, spawns: bool) -> None:
         self._who = f"MCP server {name!r}"
         self._transport = transport
         self._patience = patience
+        self._never_started = spawns
         self._sessions: dict[asyncio.AbstractEventLoop, _Session] = {}
 
     def _session(self) -> _Session:
@@ -151,10 +153,12 @@ class Connection:
     async def list_tools(self) -> list[Tool]:
         """Safe to repeat, so this is where a broken connection is found and replaced."""
         outage, limit = Outage(self._who, self._patience), max(self._patience, _LIST_SECONDS)
+        attempt = 0
         while True:
-            session = self._session()
+            session, attempt = self._session(), attempt + 1
             try:
                 async with asyncio.timeout(limit), session.client() as client:
+                    self._never_started = False
                     return await self._all_pages(client)
             except PerdureError:
                 raise
@@ -163,6 +167,11 @@ class Connection:
                 if isinstance(error, TimeoutError):
                     raise outage.too_long(f"it listed no tools in {limit:g} s") from None
                 self._refuse_if_lasting(error)
+                if self._never_started and attempt == _FIRST_STARTS:
+                    raise SetupError(
+                        f"{self._who} ends as soon as it starts. What it printed is in the "
+                        "worker's log. Check its command=, cwd= and env=."
+                    ) from None
                 await outage.wait(_problem(error))
 
     async def _all_pages(self, client: mcp.Client) -> list[Tool]:

@@ -124,7 +124,8 @@ def _named(name: str, loop: asyncio.AbstractEventLoop) -> models.Model:
             f"or perdure[anthropic], or follow Pydantic AI's advice: {error}"
         ) from None
     except Exception as error:  # an unknown name or a missing key
-        raise ModelError(f"The model {name!r} cannot be used: {error}") from None
+        cause = str(error).partition(" To try Pydantic AI")[0]  # that advice is for its own Agent
+        raise ModelError(f"The model {name!r} cannot be used: {cause}") from None
 
 
 def _default_settings(model: models.Model) -> JsonObject:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from perdure.errors import GraphError
 from perdure.records import RequestKind
 from perdure.values import JsonObject, check_name
 
@@ -14,6 +15,10 @@ Duration = float | timedelta
 
 
 def seconds(duration: Duration | None) -> float | None:
+    if not isinstance(duration, int | float | timedelta | None):
+        raise GraphError(
+            f"{duration!r} is not a duration. Give seconds as a number, or a timedelta."
+        )
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 

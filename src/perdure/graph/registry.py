@@ -10,7 +10,8 @@ from types import ModuleType
 
 from perdure.errors import CodeMismatch, GraphError, PerdureError
 from perdure.graph.graph import Graph
-from perdure.graph.validation import suggestion, validate
+from perdure.graph.suggestions import suggestion
+from perdure.graph.validation import validate
 
 DEFAULT_PACKAGE = "workflows"
 

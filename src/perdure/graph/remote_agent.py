@@ -32,6 +32,7 @@ class RemoteAgent(Tool):
     """
 
     resumes = True
+    has_questions = True
 
     def __init__(
         self,

@@ -19,6 +19,7 @@ from perdure.graph.nodes import call_within, is_async
 from perdure.graph.questions import Audience, Duration, seconds
 from perdure.graph.runtime import Runtime, StepError
 from perdure.graph.state import REFUSED, json_names
+from perdure.graph.suggestions import suggestion
 from perdure.graph.typed import adapter_for, annotated_parameters, revive, unwrapped
 from perdure.values import JsonObject, explain
 
@@ -128,14 +129,24 @@ class Toolset(ABC):
     """One or more tools under one policy. It is one node of its agent."""
 
     subgraph: Graph | None = None
+    has_questions = False  # of its own, for the audience of its policy
 
     def __init__(self, name: str, **options: Unpack[ToolOptions]) -> None:
         if not _PROVIDER_SAFE_NAME.fullmatch(name):
             raise GraphError(
                 f"{name!r} cannot name a tool. Use up to 64 ASCII letters, digits, '_' and '-'."
             )
+        if unknown := options.keys() - ToolOptions.__optional_keys__:
+            hint = suggestion(min(unknown), ToolOptions.__optional_keys__)
+            raise GraphError(f"Tool {name!r} has no option {min(unknown)!r}.{hint}")
         self.name = name
-        self.policy = Policy(**options)
+        policy = self.policy = Policy(**options)
+        asks = policy.confirm or policy.once or self.has_questions
+        if (policy.users or policy.roles) and not asks:
+            raise GraphError(
+                f"Tool {name!r} names users= or roles= but asks nobody, so it would run for "
+                "anyone. Add confirm=True."
+            )
 
     @abstractmethod
     async def tools(self) -> Sequence[Tool]:

@@ -1,7 +1,6 @@
 """Refusing a bad graph when it is loaded, rather than halfway through a run."""
 
-import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,6 +12,7 @@ from perdure.graph.nodes import FunctionNode, GraphNode, SubgraphNode, takes_con
 from perdure.graph.plan import END, START
 from perdure.graph.questions import Confirm
 from perdure.graph.state import json_names
+from perdure.graph.suggestions import suggestion
 
 
 def validate(graph: Graph) -> None:
@@ -20,11 +20,6 @@ def validate(graph: Graph) -> None:
     for check in () if isinstance(graph, Agent) else checks:
         for problem in check(graph):
             raise graph.error(problem)
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def _models(graph: Graph) -> Iterator[str]:
@@ -99,8 +94,10 @@ def _aliases(graph: Graph) -> Iterator[str]:
 
 def _nodes(graph: Graph) -> Iterator[str]:
     for node in graph.nodes.values():
-        if node.retries < 0 or (node.timeout is not None and node.timeout <= 0):
-            yield f"node {node.name!r} needs retries of 0 or more, and a timeout above 0."
+        if not isinstance(node.retries, int) or node.retries < 0:
+            yield f"node {node.name!r} needs a whole number of retries, 0 or more."
+        if node.timeout is not None and node.timeout <= 0:
+            yield f"node {node.name!r} needs a timeout above 0."
         if isinstance(node, GraphNode) and node.confirm is not None:
             yield from _confirm(graph, node)
         if isinstance(node, FunctionNode):
