@@ -195,7 +195,10 @@ async def test_an_overflowing_context_is_compacted_and_sent_again(serve, client,
     assert len(json.dumps(requests[2])) < len(json.dumps(requests[1])) / 2
 
 
-@pytest.mark.parametrize(("model", "words"), [(None, "PERDURE_MODEL"), ("gpt5", "Unknown model")])
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [(None, "PERDURE_MODEL"), ("gpt5", "provider:model"), ("opneai:gpt-5", "no known provider")],
+)
 async def test_a_missing_or_unknown_model_says_so(serve, client, model, words):
     assert words in (await ask(serve, client, model)).error.message
 

@@ -125,6 +125,8 @@ def _named(name: str, loop: asyncio.AbstractEventLoop) -> models.Model:
         ) from None
     except Exception as error:  # an unknown name or a missing key
         cause = str(error).partition(" To try Pydantic AI")[0]  # that advice is for its own Agent
+        if cause.startswith("Unknown model"):  # whose guess may be another provider's model
+            cause = "it names no known provider. Write provider:model, as in openai:gpt-5."
         raise ModelError(f"The model {name!r} cannot be used: {cause}") from None
 
 
