@@ -8,8 +8,9 @@ from perdure.engine.outbox import Outbox
 from perdure.engine.services import Services
 from perdure.engine.subgraphs import SubgraphFailed, enter_subgraph
 from perdure.engine.wire import Child, Outcome, StepCall
-from perdure.graph.context import EMITTED, PROGRESS
+from perdure.graph.context import EMITTED
 from perdure.graph.graph import Graph
+from perdure.graph.memory import PROGRESS
 from perdure.graph.nodes import Node
 from perdure.graph.plan import Task
 from perdure.graph.questions import Question

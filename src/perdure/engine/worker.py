@@ -22,10 +22,10 @@ from perdure.engine.webhooks import Courier
 from perdure.engine.workflow import GraphWorkflow
 from perdure.errors import ModelError, NotFound, Unavailable
 from perdure.graph.agent import Agent
-from perdure.graph.context import digest
 from perdure.graph.describe import describe
 from perdure.graph.graph import Graph
 from perdure.graph.language import language_model
+from perdure.graph.memory import digest
 from perdure.graph.registry import Registry
 from perdure.settings import DEFAULT_TASK_QUEUE, Settings
 from perdure.store import catalog, upkeep, workers

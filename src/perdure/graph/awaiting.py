@@ -9,25 +9,38 @@ T = TypeVar("T")
 
 
 class MustAwait(Coroutine[Any, Any, T]):
-    def __init__(self, call: str, work: Coroutine[Any, Any, T]) -> None:
+    """It stays in `unstarted` until something runs it."""
+
+    def __init__(
+        self, call: str, work: Coroutine[Any, Any, T], unstarted: set["MustAwait[Any]"]
+    ) -> None:
         self._call = call
         self._work = work
+        self._unstarted = unstarted
+        unstarted.add(self)
 
     def __bool__(self) -> NoReturn:
-        self._work.close()
+        self.refuse()
+
+    def refuse(self) -> NoReturn:
+        self.close()
         raise GraphError(
-            f"{self._call}(...) was not awaited, so nobody was asked. "
+            f"{self._call}(...) was not awaited, so it did nothing. "
             f"Write `await {self._call}(...)`, or in a plain def `asyncio.run({self._call}(...))`."
         )
 
     def __await__(self) -> Generator[Any, None, T]:
-        return self._work.__await__()
+        return self._start().__await__()
 
     def send(self, value: Any) -> Any:
-        return self._work.send(value)
+        return self._start().send(value)
 
     def throw(self, *error: Any) -> Any:
-        return self._work.throw(*error)
+        return self._start().throw(*error)
 
     def close(self) -> None:
-        self._work.close()
+        self._start().close()
+
+    def _start(self) -> Coroutine[Any, Any, T]:
+        self._unstarted.discard(self)
+        return self._work

@@ -1,40 +1,26 @@
 """What a node or a tool can know and do while it runs."""
 
-import asyncio
 import base64
-import hashlib
-import inspect
-from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from contextvars import ContextVar
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from perdure.errors import Declined, GraphError
 from perdure.graph.awaiting import MustAwait
 from perdure.graph.language import Prompt, language_model, respond
-from perdure.graph.questions import Audience, Duration, Question
+from perdure.graph.memory import PROGRESS, Memory, Origin
+from perdure.graph.questions import Audience, Duration, Question, as_details
 from perdure.graph.runtime import Runtime, Suspended
 from perdure.graph.transcript import user_message
-from perdure.graph.typed import adapter_for, rebuild, reference, revive, type_of
+from perdure.graph.typed import adapter_for, reference, revive
 from perdure.records import Decision
-from perdure.values import JsonObject, checked, explain, pack, plain
+from perdure.values import JsonObject, checked, explain, plain
 
 T = TypeVar("T")
 Form = TypeVar("Form", bound=BaseModel)
 
-PROGRESS = "progress"
 EMITTED = "emitted"
-_POLL_SECONDS = 0.02  # an asyncio.Event would not do: steps may run on several event loops
-
-# The ctx.steps that the caller is inside. What happens in there is skipped after a restart, so it
-# must not be counted together with what happens outside.
-_enclosing: ContextVar[tuple[str, ...]] = ContextVar("enclosing", default=())
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.blake2b(pack(parts), digest_size=10).hexdigest()
 
 
 class Context:
@@ -46,9 +32,8 @@ class Context:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._uses: Counter[str] = Counter()
-        self._working: set[str] = set()  # the `step` calls in progress
-        self._asked = False
+        self._memory = Memory(runtime)
+        self._unstarted: set[MustAwait[Any]] = set()
 
     @property
     def run_id(self) -> str:
@@ -88,42 +73,24 @@ class Context:
         """What this step last saved, on any attempt, or None."""
         return plain(self._runtime.memos.get(PROGRESS))
 
-    async def save_progress(self, value: Any) -> None:
-        await self._runtime.remember(PROGRESS, checked(value, "the progress"))
+    def save_progress(self, value: Any) -> MustAwait[None]:
+        return self._expect("ctx.save_progress", self._memory.save_progress(value))
 
-    async def step(self, name: str, function: Callable[[], Awaitable[T] | T]) -> T:
+    def step(self, name: str, function: Callable[[], Awaitable[T] | T]) -> MustAwait[T]:
         """Runs `function` once, and returns its stored result from then on."""
-        memo = self._slot("step", name)
-        if memo not in self._runtime.memos:
-            if self._asked and not _enclosing.get():
-                await self._suspend()
-            token = _enclosing.set((*_enclosing.get(), memo))
-            self._working.add(memo)
-            try:
-                result = function()
-                value = await result if inspect.isawaitable(result) else result
-                stored = [checked(value, f"the result of step {name!r}"), type_of(value)]
-                await self._runtime.remember(memo, stored)
-            finally:
-                self._working.discard(memo)
-                _enclosing.reset(token)
-        return rebuild(*self._runtime.memos[memo])  # type: ignore[no-any-return]
+        return self._expect("ctx.step", self._memory.step(name, function))
 
-    async def _ask(self, question: Question) -> Decision:
+    def _expect(self, call: str, work: Coroutine[Any, Any, T]) -> MustAwait[T]:
+        return MustAwait(call, work, self._unstarted)
+
+    async def _ask(self, question: Question, origin: Origin) -> Decision:
         # The slot depends on what is shown, so an answer never serves a different question.
         shown = checked([question.prompt, question.details, question.arguments], "the question")
+        slot = await self._memory.own_slot(question.kind, shown, question.prompt, origin)
         try:
-            return await self._runtime.ask(self._slot(question.kind, shown), question)
+            return await self._runtime.ask(slot, question)
         except Suspended:
-            await self._suspend()
-
-    async def _suspend(self) -> NoReturn:
-        """Lets concurrent `step` calls finish first, or they would run again after the answer."""
-        self._asked = True
-        self._working.difference_update(_enclosing.get())
-        while self._working:
-            await asyncio.sleep(_POLL_SECONDS)
-        raise Suspended
+            await self._memory.suspend()
 
     def confirm(
         self,
@@ -136,8 +103,8 @@ class Context:
     ) -> MustAwait[Decision]:
         """Asks for a yes or a no. An expired request is a no."""
         audience = dict(Audience.of(users, roles, expires))
-        question = Question(kind="confirm", prompt=prompt, details=plain(details or {}), **audience)
-        return MustAwait("ctx.confirm", self._ask(question))
+        question = Question(kind="confirm", prompt=prompt, details=as_details(details), **audience)
+        return self._expect("ctx.confirm", self._ask(question, self._memory.origin()))
 
     def permission(
         self,
@@ -151,9 +118,9 @@ class Context:
         audience = dict(Audience.of(users, roles, expires))
         prompt, details = f"Allow {scope}?", {"scope": scope}
         question = Question(kind="permission", prompt=prompt, details=details, **audience)
-        return MustAwait("ctx.permission", self._ask(question))
+        return self._expect("ctx.permission", self._ask(question, self._memory.origin()))
 
-    async def form(
+    def form(
         self,
         model: type[Form],
         prompt: str,
@@ -161,7 +128,7 @@ class Context:
         users: Sequence[str] = (),
         roles: Sequence[str] = (),
         expires: Duration | None = None,
-    ) -> Form:
+    ) -> MustAwait[Form]:
         """Asks for an instance of `model`. Raises `Declined` if none comes."""
         if not (isinstance(model, type) and issubclass(model, BaseModel)):
             raise GraphError('ctx.form takes a pydantic model first: ctx.form(Model, "A prompt").')
@@ -172,14 +139,17 @@ class Context:
             model=reference(model),
             **dict(Audience.of(users, roles, expires)),
         )
-        while answer := await self._ask(question):
+        return self._expect("ctx.form", self._fill(model, question, self._memory.origin()))
+
+    async def _fill(self, model: type[Form], question: Question, origin: Origin) -> Form:
+        while answer := await self._ask(question, origin):
             try:
                 return revive(adapter_for(model), answer.data)  # type: ignore[no-any-return]
             except ValidationError as error:
                 # The judge could not see this class, or a deploy has changed it since.
                 question = question.model_copy(update={"details": {"problem": explain(error)}})
         how = "expired" if answer.expired else f"was declined by {answer.by or 'a person'}"
-        raise Declined(f"The form {prompt!r} {how}. {answer.feedback}".strip())
+        raise Declined(f"The form {question.prompt!r} {how}. {answer.feedback}".strip())
 
     async def generate(
         self,
@@ -190,7 +160,7 @@ class Context:
         settings: JsonObject | None = None,
     ) -> str:
         """Calls a model, streams its text to clients, and returns the whole text."""
-        memo = self._slot("generate", [prompt, instructions])
+        memo = self._memory.slot("generate", [prompt, instructions])
         if memo not in self._runtime.memos:
             chosen = language_model(model or self._runtime.graph.model)
             request = Prompt([user_message(prompt)], instructions, settings=settings)
@@ -221,17 +191,16 @@ class Context:
 
     def _emit_artifact(self, content: JsonObject) -> None:
         artifact = checked(content, "the artifact")
-        memo = self._slot("artifact", artifact)
+        memo = self._memory.slot("artifact", artifact)
         if memo not in self._runtime.memos:
             self._runtime.emit("artifact", {"id": f"{self._runtime.key}/{memo}"} | artifact, memo)
 
-    def _slot(self, kind: str, identity: Any) -> str:
-        innermost = next(reversed(_enclosing.get()), "")
-        name = f"{kind}-{digest(innermost, identity)}"
-        self._uses[name] += 1
-        return f"{name}-{self._uses[name]}"
+
+def memory_of(context: Context) -> Memory:
+    """For calls that are built on a step's memory."""
+    return context._memory
 
 
-def durable_slot(context: Context, kind: str, identity: Any) -> tuple[Runtime, str]:
-    """For calls built on a step's memory: a name that is the same each time the step gets here."""
-    return context._runtime, context._slot(kind, identity)
+def check_awaited(context: Context) -> None:
+    for call in list(context._unstarted):
+        call.refuse()

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from perdure.errors import GraphError
-from perdure.graph.context import Context, digest
+from perdure.graph.context import Context, check_awaited
+from perdure.graph.memory import digest
 from perdure.graph.plan import Task
-from perdure.graph.questions import Audience, Confirm, Question
-from perdure.graph.runtime import Runtime
+from perdure.graph.questions import Audience, Confirm, Question, as_details
+from perdure.graph.runtime import Runtime, function_task
 from perdure.graph.state import CHANGES, REFUSED, StateSchema, extends, json_names
 from perdure.graph.typed import annotated_parameters, rebuild, revive
-from perdure.values import JsonObject, checked, explain
+from perdure.values import JsonObject, explain
 
 if TYPE_CHECKING:
     from perdure.graph.graph import Graph
@@ -49,12 +50,16 @@ async def call_within(
         positional, named = arguments()
         return function(*positional, **named)
 
+    async def in_own_task(start: Callable[[], Any]) -> Any:
+        function_task.set(asyncio.current_task())
+        return await start()
+
     async def run() -> Any:
         if is_async(function):
-            return await runtime.in_user_loop(call)
+            return await runtime.in_user_loop(lambda: in_own_task(call))
         result = await runtime.in_thread(call)
         if inspect.isawaitable(result):  # as from a lambda around an async function
-            return await runtime.in_user_loop(lambda: result)
+            return await runtime.in_user_loop(lambda: in_own_task(lambda: result))
         return result
 
     if timeout is None:
@@ -138,8 +143,7 @@ class GraphNode(Node):
     def _question(self, confirm: Confirm, values: JsonObject, task: Task) -> tuple[str, Question]:
         prompt = confirm.prompt
         text = prompt if isinstance(prompt, str) else prompt(self.argument(values, task))
-        details = confirm.details(self.argument(values, task)) if confirm.details else {}
-        details = checked(details, "the details")
+        details = as_details(confirm.details and confirm.details(self.argument(values, task)))
         audience = dict(Audience.of(confirm.users, confirm.roles, confirm.expires))
         # Fixed wording may change in a deploy. Wording made from the state is what was agreed to.
         slot = "gate-" + digest(None if isinstance(prompt, str) else text, details)
@@ -180,13 +184,15 @@ class FunctionNode(GraphNode):
         if self.function is None:
             return []
         runtime.announce({})
+        context = Context(runtime)
 
         def arguments() -> tuple[list[Any], JsonObject]:
             rest = self.parameters[1:]
-            context = {each.name: Context(runtime) for each in rest if takes_context(each, rest)}
-            return [self.argument(values, task)], context
+            named = {each.name: context for each in rest if takes_context(each, rest)}
+            return [self.argument(values, task)], named
 
         update = await call_within(self.timeout, runtime, self.function, arguments)
+        check_awaited(context)
         return [self.schema.check_update(update, f"Node {self.name!r}")]
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from perdure.errors import GraphError
 from perdure.records import RequestKind
-from perdure.values import JsonObject, check_name
+from perdure.values import JsonObject, check_name, checked
 
 Duration = float | timedelta
 
@@ -20,6 +20,13 @@ def seconds(duration: Duration | None) -> float | None:
             f"{duration!r} is not a duration. Give seconds as a number, or a timedelta."
         )
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def as_details(details: Any) -> JsonObject:
+    shown = checked(details or {}, "the details")
+    if not isinstance(shown, dict):
+        raise GraphError(f"A question's details must be a dict, not {type(details).__name__}.")
+    return shown
 
 
 class Audience(BaseModel):

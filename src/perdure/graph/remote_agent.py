@@ -1,6 +1,6 @@
 """Another A2A agent as a tool or as a node."""
 
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import Any, Unpack
 from urllib.parse import unquote, urlsplit
 
@@ -8,14 +8,15 @@ from pydantic import BaseModel, ValidationError
 
 from perdure.errors import GraphError, InvalidInput
 from perdure.graph.agent import AgentInput
-from perdure.graph.context import Context, digest, durable_slot
+from perdure.graph.context import Context, memory_of
 from perdure.graph.language import ToolSpec
+from perdure.graph.memory import Origin, digest
 from perdure.graph.nodes import call_within
 from perdure.graph.questions import Duration, seconds
 from perdure.graph.remote_call import RemoteCall
 from perdure.graph.remote_link import Link
 from perdure.graph.remote_messages import RemoteResult, part_for
-from perdure.graph.runtime import CLEANUP_HANDLERS, Runtime
+from perdure.graph.runtime import CLEANUP_HANDLERS, Runtime, Suspended
 from perdure.graph.state import json_names
 from perdure.graph.tool import Tool, ToolOptions, object_schema, provider_safe
 from perdure.graph.typed import adapter_for, revive
@@ -61,14 +62,14 @@ class RemoteAgent(Tool):
         self._cleanup = f"canceling the task of {self.name} ({digest(url)})"
         CLEANUP_HANDLERS[self._cleanup] = self._link.call_off
 
-    async def call(self, ctx: Context, message: Any) -> RemoteResult:
+    def call(self, ctx: Context, message: Any) -> Coroutine[Any, Any, RemoteResult]:
         """Sends text or JSON data, and waits for the task's end. Raises RemoteError if it fails."""
         if self.policy.confirm:
             raise GraphError(
                 f"Remote agent {self.name!r} has confirm=, which holds only for an agent's calls. "
                 "Give the node confirm=Confirm(...) instead."
             )
-        return await self._call(ctx, message)
+        return self._call(ctx, message, memory_of(ctx).origin())
 
     async def __call__(self, state: Any, ctx: Context) -> JsonObject:
         """As a node. In a fan-out, the value that was sent may be the prompt itself."""
@@ -91,9 +92,13 @@ class RemoteAgent(Tool):
     def _message(self, arguments: JsonObject) -> Any:
         return arguments["prompt"] if self._input is AgentInput else arguments
 
-    async def _call(self, ctx: Context, message: Any) -> RemoteResult:
-        content = checked(message, "the message")
-        runtime, slot = durable_slot(ctx, "remote", [self.name, content])
+    async def _call(self, ctx: Context, message: Any, origin: Origin | None = None) -> RemoteResult:
+        content, memory = checked(message, "the message"), memory_of(ctx)
+        runtime, origin = memory.runtime, origin or memory.origin()
+        slot = await memory.own_slot("remote", [self.name, content], str(content), origin)
         call = RemoteCall(self._link, self.policy, self._patience, self._cleanup, runtime, slot)
-        with remote_agent_call(self.name):
-            return await call.result(part_for(content))
+        try:
+            with remote_agent_call(self.name):
+                return await call.result(part_for(content))
+        except Suspended:
+            await memory.suspend()

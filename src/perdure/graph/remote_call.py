@@ -12,7 +12,7 @@ from a2a.utils.constants import TERMINAL_TASK_STATES
 from pydantic import BaseModel
 
 from perdure.errors import InvalidInput, RemoteError, SetupError
-from perdure.graph.context import digest
+from perdure.graph.memory import digest
 from perdure.graph.outage import Outage
 from perdure.graph.questions import Question
 from perdure.graph.remote_link import Crashed, Down, Link, Lost, Refused, Session

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asyncio import AbstractEventLoop
+from asyncio import AbstractEventLoop, Task
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 # Set in each thread of user code: where its coroutines run.
 user_loop: ContextVar[AbstractEventLoop] = ContextVar("user_loop")
+# The task in which an async node or tool was called.
+function_task: ContextVar[Task[Any] | None] = ContextVar("function_task")
 
 # What `set_cleanup` may name. Filled as modules load, so every worker with that code has it.
 CLEANUP_HANDLERS: dict[str, Callable[[Any], Awaitable[None]]] = {}

@@ -13,8 +13,9 @@ import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from perdure.errors import GraphError, InvalidInput
-from perdure.graph.context import Context, digest
+from perdure.graph.context import Context, check_awaited
 from perdure.graph.language import ToolSpec
+from perdure.graph.memory import digest
 from perdure.graph.nodes import call_within, is_async
 from perdure.graph.questions import Audience, Duration, seconds
 from perdure.graph.runtime import Runtime, StepError
@@ -224,9 +225,12 @@ class FunctionTool(Tool):
         return {name: value for name, (_, value) in zip(self._names, parsed, strict=True)}
 
     async def execute(self, arguments: JsonObject, runtime: Runtime) -> Any:
-        named = arguments | {name: Context(runtime) for name in self._contexts}
+        context = Context(runtime)
+        named = arguments | dict.fromkeys(self._contexts, context)
         timeout = seconds(self.policy.timeout)
-        return await call_within(timeout, runtime, self.function, lambda: ([], named))
+        result = await call_within(timeout, runtime, self.function, lambda: ([], named))
+        check_awaited(context)
+        return result
 
 
 def _is_context(parameter: inspect.Parameter) -> bool:

@@ -11,7 +11,7 @@ from a2a.utils.task import validate_history_length
 from perdure.control.control import Control
 from perdure.engine import answers
 from perdure.errors import InvalidInput, PerdureError, Unavailable
-from perdure.graph.context import digest
+from perdure.graph.memory import digest
 from perdure.graph.remote_values import from_struct
 from perdure.records import GraphInfo, NewRun, Reply, Run
 from perdure.server.a2a import push

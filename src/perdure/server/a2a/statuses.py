@@ -3,7 +3,7 @@
 from a2a.types import Role, TaskState, TaskStatus
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 
-from perdure.graph.context import digest
+from perdure.graph.memory import digest
 from perdure.records import Request, Run, Status
 from perdure.server.a2a.parts import proto_message
 from perdure.values import JsonObject, plain

@@ -1,0 +1,155 @@
+"""Matches the calls of a function that starts again with those that it made before.
+
+A call is known by its name and by how often that name has been used. Where a restart could change
+that count, the name is refused: a result or an answer must never reach another call.
+"""
+
+import asyncio
+import hashlib
+import inspect
+import threading
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from perdure.errors import GraphError
+from perdure.graph.caught import rebuild_error, stored_error
+from perdure.graph.runtime import Runtime, Suspended, function_task, user_loop
+from perdure.graph.typed import rebuild, type_of
+from perdure.values import JsonObject, checked, clip, pack
+
+T = TypeVar("T")
+
+PROGRESS = "progress"
+_CAUGHT = "caught:"
+_EVER = "ever"
+_UNCLEAR = "unclear:"
+_POLL_SECONDS = 0.02  # an asyncio.Event would not do: steps may run on several event loops
+
+# The ctx.steps that the caller is inside. What happens in there is skipped after a restart, so it
+# must not be counted together with what happens outside.
+_enclosing: ContextVar[tuple[str, ...]] = ContextVar("enclosing", default=())
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.blake2b(pack(parts), digest_size=10).hexdigest()
+
+
+class Origin(NamedTuple):
+    """Where a call was made. `gather` runs it in another task, but keeps the order of its calls."""
+
+    branch: object
+    saves: int
+
+
+class Memory:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self._uses: Counter[str] = Counter()
+        self._origins: dict[str, Origin] = {}
+        self._saves = 0
+        self._working: set[str] = set()  # the `step` calls in progress
+        self._caught: JsonObject = {}  # by slot, the steps that have failed
+        self._asked = False
+
+    def origin(self) -> Origin:
+        with suppress(RuntimeError):  # no event loop
+            return Origin(asyncio.current_task(), self._saves)
+        return Origin(threading.current_thread(), self._saves)
+
+    async def save_progress(self, value: Any) -> None:
+        self._saves += 1
+        await self.runtime.remember(PROGRESS, checked(value, "the progress"))
+
+    def slot(self, kind: str, identity: Any) -> str:
+        """For calls that may take each other's place."""
+        return self._next_use(self._name(kind, identity))
+
+    async def own_slot(self, kind: str, identity: Any, words: str, origin: Origin) -> str:
+        name = self._name(kind, identity)
+        first = self._origins.setdefault(name, origin)
+        if first != origin:
+            apart = first.saves != origin.saves
+            where = "before and after save_progress" if apart else "in more than one task"
+            # Or a retry, which may get here only once, would take the wrong slot.
+            await self.runtime.remember(_UNCLEAR + name, where)
+        if where := self.runtime.memos.get(_UNCLEAR + name, ""):
+            raise GraphError(
+                f"{clip(words, 200)!r} is used {where}, so after a restart one call could be "
+                "taken for another. Word each differently, as by naming the item that it is for."
+            )
+        return self._next_use(name)
+
+    def step(self, name: str, function: Callable[[], Awaitable[T] | T]) -> Coroutine[Any, Any, T]:
+        return self._step(name, function, self.origin(), list(self._caught))
+
+    async def _step(
+        self, name: str, function: Callable[[], Awaitable[T] | T], origin: Origin, caught: list[str]
+    ) -> T:
+        slot, memos = await self.own_slot("step", name, name, origin), self.runtime.memos
+        if slot in memos:
+            return rebuild(*memos[slot])  # type: ignore[no-any-return]
+        until, failure = memos.get(_CAUGHT + slot, [None, None])
+        if until in (self._try, _EVER):
+            self._caught[slot] = failure
+            raise rebuild_error(failure)
+        if self._asked and not _enclosing.get():
+            await self.suspend()
+        token = _enclosing.set((*_enclosing.get(), slot))
+        self._working.add(slot)
+        try:
+            await self._remember_caught(caught, until=self._try)
+            try:
+                result = function()
+                value = await result if inspect.isawaitable(result) else result
+            except Exception as error:
+                self._caught[slot] = stored_error(error)
+                raise
+            stored = [checked(value, f"the result of step {name!r}"), type_of(value)]
+            await self.runtime.remember(slot, stored)
+            # A retry gives a failed step another chance, unless this one has made up for it.
+            namesakes = [each for each in caught if each.startswith(slot.rpartition("-")[0])]
+            await self._remember_caught(namesakes, until=_EVER)
+        finally:
+            self._working.discard(slot)
+            _enclosing.reset(token)
+        return rebuild(*stored)  # type: ignore[no-any-return]
+
+    async def suspend(self) -> NoReturn:
+        """Lets concurrent `step` calls finish first, or they would run again after the answer."""
+        self._asked = True
+        self._working.difference_update(_enclosing.get())
+        while self._working:
+            await asyncio.sleep(_POLL_SECONDS)
+        _cancel_waiting_callers()
+        raise Suspended
+
+    async def _remember_caught(self, slots: list[str], until: str) -> None:
+        """The function went on after these failures, so a restart must go the same way."""
+        for slot in slots:
+            if self.runtime.memos.get(_CAUGHT + slot, [None])[0] not in (until, _EVER):
+                await self.runtime.remember(_CAUGHT + slot, [until, self._caught[slot]])
+
+    @property
+    def _try(self) -> str:
+        return f"{self.runtime.run_id}:{self.runtime.failures}"
+
+    def _name(self, kind: str, identity: Any) -> str:
+        innermost = next(reversed(_enclosing.get()), "")
+        return f"{kind}-{digest(innermost, identity)}"
+
+    def _next_use(self, name: str) -> str:
+        self._uses[name] += 1
+        return f"{name}-{self._uses[name]}"
+
+
+def _cancel_waiting_callers() -> None:
+    """`gather(..., return_exceptions=True)` would hand `Suspended` to the function as an answer."""
+    if task := function_task.get(None):
+        callers = {task}
+    else:  # in a plain function's `asyncio.run`, every task of the loop is its own
+        callers = asyncio.all_tasks() if user_loop.get(None) else set()
+    for caller in callers - {asyncio.current_task()}:
+        caller.get_loop().call_soon_threadsafe(caller.cancel)
