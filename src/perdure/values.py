@@ -6,7 +6,7 @@ import secrets
 import time
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from perdure.errors import InvalidInput, LimitExceeded
@@ -25,10 +25,11 @@ def new_id() -> str:
     return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(6)}"
 
 
-def plain(value: Any, what: str = "the value", *, limited: bool = False) -> Any:
+def plain(value: Any, what: str = "the value", *, limited: bool = False, mask: bool = False) -> Any:
     """A copy made of dicts, lists and scalars alone.
 
-    Pydantic's JSON mode would do, but it alters lone surrogates in keys, and NaN.
+    Pydantic's JSON mode would do, but it alters lone surrogates in keys, and NaN. With `mask`, a
+    secret becomes asterisks rather than an error.
     """
     # What is stored already has passed the limit once, and may since have been wrapped in more.
     max_depth = limits().max_depth * (1 if limited else 3)
@@ -49,6 +50,11 @@ def plain(value: Any, what: str = "the value", *, limited: bool = False) -> Any:
             return [convert(each, depth + 1) for each in item]
         if isinstance(item, BaseModel):
             return convert(item.model_dump(by_alias=True, round_trip=True), depth)
+        if isinstance(item, Secret | SecretStr | SecretBytes) and not mask:
+            raise InvalidInput(
+                f"{what} holds a secret, which would be stored as asterisks. "
+                "Pass a reference to it, or its get_secret_value()."
+            )
         return convert(to_jsonable_python(item), depth)
 
     try:
@@ -81,9 +87,9 @@ def strict_json(value: Any) -> str:
         return strict_json(json.loads(json.dumps(data), parse_constant=lambda _: None))
 
 
-def checked(value: Any, what: str) -> Any:
+def checked(value: Any, what: str, *, mask: bool = False) -> Any:
     """`plain(value)`, refused if it is over the size limit."""
-    data = plain(value, what, limited=True)
+    data = plain(value, what, limited=True, mask=mask)
     size, limit = len(pack(data)), limits().max_value_bytes
     if size > limit:
         raise LimitExceeded(

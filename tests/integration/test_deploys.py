@@ -1,4 +1,8 @@
+from itertools import pairwise
+from uuid import UUID, uuid4
+
 import pytest
+from pydantic import Field
 
 from perdure import END, START, Confirm, Graph, Worker
 from perdure.control import maintenance
@@ -86,3 +90,52 @@ async def test_in_a_rolling_deploy_a_new_step_finds_a_new_worker(serve, client, 
     ledger.open("a")
     run = await client.wait(run)
     assert (run.status, run.output["log"]) == ("completed", ["a", "old", *names])
+
+
+def joined(sources=("quick", "slow"), then=("ship",)):
+    graph = Graph("app", Notes)
+    for name in (*sources, *then):
+        graph.add_node(name, logs(name), confirm=Confirm("Go?") if name == "slow" else None)
+    for name in sources:
+        graph.add_edge(START, "wait" if name == "slow" else name)
+    graph.add_node("wait", logs("wait")).add_edge("wait", "slow").add_edge(sources, then[0])
+    for source, target in pairwise([*then, END]):
+        graph.add_edge(source, target)
+    return graph
+
+
+async def test_a_join_that_leads_elsewhere_keeps_what_has_finished(serve, client, waiting_run):
+    run = await waiting_run(joined())
+    await serve(joined(then=("check", "ship")))
+    await client.approve(run.requests[0])
+    assert (await client.result(run)).output["log"][-2:] == ["check", "ship"]
+
+
+async def test_a_join_that_waits_in_vain_pauses_the_run(serve, client, backend, waiting_run):
+    run = await waiting_run(joined())
+    async with Worker([joined(("quick", "slow", "new"))], backend=backend).running():
+        await client.approve(run.requests[0])
+        paused = await client.wait(run, ["paused"])
+    assert "wait for 'new'" in paused.pause_reason.message
+    await serve(joined())
+    assert (await client.result(run)).output["log"][-1] == "ship"
+
+
+async def test_a_new_field_has_one_value_in_an_open_run(
+    serve, client, backend, task_queue, waiting_run
+):
+    class Fixed(Notes):
+        tags: list[str] = Field(default_factory=list)
+
+    class Fickle(Fixed):
+        reference: UUID = Field(default_factory=uuid4)
+
+    run = await waiting_run(version())
+    [breakage] = await broken_by(backend, task_queue, version(state=Fickle))
+    assert "'reference'" in breakage.problem
+    await serve(version(state=Fickle))
+    await client.approve(run.requests[0])
+    await client.wait(run, ["paused"])
+    await client.resume(run, state={"reference": (reference := str(uuid4()))})
+    output = (await client.result(run)).output
+    assert (output["reference"], output["tags"]) == (reference, [])

@@ -1,5 +1,6 @@
 """Bad graphs and tools are refused when loaded, by name and with the fix."""
 
+import operator
 from functools import partial
 from typing import Annotated, Literal
 
@@ -27,9 +28,39 @@ class Forgetful(BaseModel):
     cache: int = Field(0, exclude=True)
 
 
+class Misplaced(BaseModel):
+    log: Annotated[list[str], operator.add] | None = None
+
+
+class Account(Needy):
+    password_hash: str
+
+
+class Private(BaseModel):
+    accounts: list[Account] = []
+
+
+class Public(BaseModel):
+    accounts: list[Needy]
+
+
+def streams(state):
+    yield {}
+
+
+async def wording(state):
+    return "?"
+
+
 @pytest.mark.parametrize(
     ("build", "words"),
     [
+        (lambda: chain("g", Misplaced, a=NODE), ["'log'", "outermost"]),
+        (lambda: chain("g", Private, {"output": Public}, a=NODE), ["'accounts'", "Account"]),
+        (lambda: chain(a=streams), ["'a' yields"]),
+        (lambda: chain(a={"confirm": Confirm(wording)}), ["'a'", "async"]),
+        (lambda: tool(streams), ["'streams' yields"]),
+        (lambda: tool(lambda self: 1, name="t"), ["tool(instance.method)"]),
         (lambda: chain(plan=NODE).add_edge("plan", "plna"), ["'plna'", "Did you mean 'plan'"]),
         (lambda: chain(a=NODE).add_node("lost", NODE), ["'lost'", "Add an edge"]),
         (lambda: chain(a=NODE).add_node("b", NODE).add_edge("a", "b"), ["add_edge('b', END)"]),
@@ -169,3 +200,15 @@ def test_an_async_predicate_is_refused():
 def test_options_that_cannot_work_are_refused(define, fix):
     with pytest.raises(GraphError, match=fix):
         define()
+
+
+def test_a_tool_s_arguments_keep_their_names_and_are_numbers():
+    def pay(cents: float, to: str = Field("ann", alias="To", min_length=2)):
+        pass
+
+    assert tool(pay).parse({"cents": 1}) == {"cents": 1, "to": "ann"}
+    assert tool(pay).parse({"cents": 1, "to": "bob"})["to"] == "bob"
+    assert list(tool(pay).spec.parameters["properties"]) == ["cents", "to"]
+    for wrong in ({"cents": "NaN"}, {"cents": 1, "to": "x"}):
+        with pytest.raises(InvalidInput):
+            tool(pay).parse(wrong)

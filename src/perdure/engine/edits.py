@@ -23,7 +23,7 @@ def edited(graph: Graph, values: JsonObject, edit: JsonObject) -> JsonObject:
                 f"{', '.join(graph.editable_fields) or 'nothing here; send an agent a message'}."
             )
         replaced[field.name] = value
-    complete = graph.schema.complete(values | replaced, "The edit")
+    complete = graph.schema.complete(values | replaced, replaced, "The edit")
     values = values | {name: complete[name] for name in replaced}
     if CHANGES in values:
         values |= {CHANGES: values[CHANGES] + _changes(graph, replaced)}

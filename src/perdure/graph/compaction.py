@@ -7,7 +7,7 @@ from perdure.graph.transcript import Message, estimate_tokens, user_message
 from perdure.values import clip, pack
 
 # Takes the messages and a budget in tokens, and returns the messages to send instead.
-Compaction = Callable[[list[Message], int, Context], Awaitable[list[Message]]]
+Compaction = Callable[[list[Message], int, Context], Awaitable[list[Message]] | list[Message]]
 
 _GAP = user_message("(Earlier messages are left out here to save space.)")
 

@@ -190,7 +190,7 @@ class Context:
             self._emit_artifact({"name": name, "file": content, "media_type": media_type})
 
     def _emit_artifact(self, content: JsonObject) -> None:
-        artifact = checked(content, "the artifact")
+        artifact = checked(content, "the artifact", mask=True)
         memo = self._memory.slot("artifact", artifact)
         if memo not in self._runtime.memos:
             self._runtime.emit("artifact", {"id": f"{self._runtime.key}/{memo}"} | artifact, memo)

@@ -9,10 +9,11 @@ from typing import Any, Self, get_args
 from pydantic import BaseModel, ValidationError
 
 from perdure.errors import CodeMismatch, GraphError, InvalidInput
+from perdure.graph.fields import StateField, Write
 from perdure.graph.nodes import FunctionNode, GraphNode, Node, SubgraphNode
 from perdure.graph.plan import END, START
 from perdure.graph.questions import Confirm, Duration, seconds
-from perdure.graph.state import Change, StateField, StateSchema, Write, json_names
+from perdure.graph.state import Change, StateSchema, json_names
 from perdure.graph.typed import adapter_for, revive
 from perdure.records import OnBusy, Recovery
 from perdure.values import JsonObject, explain, plain
@@ -199,7 +200,7 @@ class Graph:
         else:
             values = accepted
         # What is stored already stays as it is, so that the checkpoint holds only the change.
-        complete = self.schema.complete(values, f"The input of {self.name!r}")
+        complete = self.schema.complete(values, accepted, f"The input of {self.name!r}")
         return complete | values if previous else complete
 
     def _check_input(self, given: JsonObject) -> JsonObject:

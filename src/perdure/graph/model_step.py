@@ -150,7 +150,8 @@ class _Turn:
         return await text if inspect.isawaitable(text) else text
 
     async def _compact(self, budget: int) -> None:
-        kept = await self._agent.compact(plain(self._messages()), budget, Context(self._runtime))
+        result = self._agent.compact(plain(self._messages()), budget, Context(self._runtime))
+        kept = await result if inspect.isawaitable(result) else result
         if not can_be_sent(kept):
             raise self._agent.error(
                 "its compact= must return messages that keep each call together with its result, "

@@ -38,6 +38,10 @@ def is_async(function: Callable[..., Any]) -> bool:
     )
 
 
+def is_generator(function: Callable[..., Any]) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
 async def call_within(
     timeout: float | None,
     runtime: Runtime,
@@ -131,6 +135,8 @@ class GraphNode(Node):
         )
         if not answer and confirm.approved is None:
             return [written | {REFUSED: True}]
+        if isinstance(task.value, dict):  # what was sent may hold an earlier answer
+            task = task._replace(value=task.value | self._answers_in(task.value, written))
         return [written, *await self.work(values | written, task, runtime)]
 
     @abstractmethod
@@ -139,6 +145,10 @@ class GraphNode(Node):
     def argument(self, values: JsonObject, task: Task) -> Any:
         """The state, or in a fan-out the value that was sent."""
         return rebuild(task.value, task.model) if task.sent else self.schema.typed(values)
+
+    def _answers_in(self, sent: JsonObject, written: JsonObject) -> JsonObject:
+        fields = {key: self.schema.field(key) for key in sent}
+        return {key: written[f.name] for key, f in fields.items() if f and f.name in written}
 
     def _question(self, confirm: Confirm, values: JsonObject, task: Task) -> tuple[str, Question]:
         prompt = confirm.prompt
@@ -172,7 +182,13 @@ class FunctionNode(GraphNode):
             return super().argument(values, task)
         value = task.value
         if self.parameters[0].annotation is self.schema.model and isinstance(value, dict):
-            value = {name: values[name] for name in self.schema.fields if name in values} | value
+            sent = self.schema.by_json_name(value)
+            if unknown := sent.keys() - self.schema.fields.keys():
+                raise GraphError(
+                    f"The value sent to {self.name!r} has the unknown field {min(unknown)!r}. "
+                    f"{self.schema.model.__name__} has: {', '.join(self.schema.fields)}."
+                )
+            value = {name: values[name] for name in self.schema.fields if name in values} | sent
         try:
             return revive(self._sent_type, value)
         except ValidationError as error:
@@ -231,7 +247,8 @@ class SubgraphNode(GraphNode):
         if self.input:
             return self.graph.as_input(self.input(self.argument(values, task)))
         shared = {n: values[n] for n in json_names(self.graph.input_model) if n in values}
-        return shared | (self.graph.as_input(task.value) if task.sent else {})
+        sent = self.graph.as_input(task.value) if task.sent else {}
+        return shared | self.graph.schema.by_json_name(sent)
 
     def _writes(self, final: JsonObject, values: JsonObject, task: Task) -> Writes:
         author = f"Subgraph {self.name!r}"

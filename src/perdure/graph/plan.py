@@ -38,6 +38,7 @@ class Plan:
     queues: dict[str, str] = field(default_factory=dict)
     # For each join's target, the sources that have finished so far.
     arrived: dict[str, list[str]] = field(default_factory=dict)
+    joins: dict[str, list[str]] = field(default_factory=dict)  # all sources, when the run began
     # What it was planned from, so that it can be planned again after an edit.
     after: list[str] = field(default_factory=list)
     arrived_before: dict[str, list[str]] = field(default_factory=dict)

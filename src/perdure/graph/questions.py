@@ -23,7 +23,7 @@ def seconds(duration: Duration | None) -> float | None:
 
 
 def as_details(details: Any) -> JsonObject:
-    shown = checked(details or {}, "the details")
+    shown = checked(details or {}, "the details", mask=True)
     if not isinstance(shown, dict):
         raise GraphError(f"A question's details must be a dict, not {type(details).__name__}.")
     return shown

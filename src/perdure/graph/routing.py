@@ -9,11 +9,13 @@ from typing import Any
 
 from perdure.errors import GraphError, LimitExceeded
 from perdure.graph.agent import Agent
+from perdure.graph.fields import Write
 from perdure.graph.graph import Graph, Router
+from perdure.graph.joins import Joins, Sources, sources_of
 from perdure.graph.nodes import Writes
 from perdure.graph.plan import END, START, Plan, Send, Task
 from perdure.graph.runtime import user_loop
-from perdure.graph.state import REFUSED, Change, Write
+from perdure.graph.state import REFUSED, Change
 from perdure.graph.typed import type_of
 from perdure.settings import limits
 from perdure.values import JsonObject, checked
@@ -43,14 +45,14 @@ async def close_round(
         change = graph.merge(values, writes)
         if any(REFUSED in write.update for write in writes):
             return change, Plan(number=plan.number + 1, rejected=True, after=after)
-        return change, _plan(graph, change.values, after, plan.arrived, plan.number + 1)
+        return change, _plan(graph, change.values, after, plan.arrived, plan.joins, plan.number + 1)
 
     may_block = not graph.routers.keys().isdisjoint(after) or graph.schema.runs_user_code(writes)
     return await in_thread(close) if may_block else close()
 
 
 def first_plan(graph: Graph, values: JsonObject, number: int = 0) -> Plan:
-    return _plan(graph, values, [START], {}, number)
+    return _plan(graph, values, [START], {}, sources_of(graph), number)
 
 
 def plan_again(graph: Graph, values: JsonObject, plan: Plan) -> Plan:
@@ -58,16 +60,21 @@ def plan_again(graph: Graph, values: JsonObject, plan: Plan) -> Plan:
     if plan.rejected or isinstance(graph, Agent):
         return plan
     after = [name if name == START else graph.node(name).name for name in plan.after]
-    return _plan(graph, values, after, plan.arrived_before, plan.number)
+    return _plan(graph, values, after, plan.arrived_before, plan.joins, plan.number)
 
 
 def _plan(
-    graph: Graph, values: JsonObject, after: list[str], arrived: dict[str, list[str]], number: int
+    graph: Graph,
+    values: JsonObject,
+    after: list[str],
+    arrived: Sources,
+    joins: Sources,
+    number: int,
 ) -> Plan:
     if isinstance(graph, Agent):
         plan = graph.next_round(values, after)
     else:
-        plan = _follow_edges(graph, values, after, arrived)
+        plan = _follow_edges(graph, values, after, Joins(graph, arrived, joins))
     max_rounds = graph.max_rounds or limits().max_rounds
     if plan.tasks and number >= max_rounds:
         raise LimitExceeded(
@@ -76,12 +83,12 @@ def _plan(
         )
     nodes = (graph.nodes[task.node] for task in plan.tasks)
     queues = {node.name: node.task_queue for node in nodes if node.task_queue}
-    return replace(plan, number=number, queues=queues, after=after, arrived_before=arrived)
+    return replace(
+        plan, number=number, queues=queues, after=after, arrived_before=arrived, joins=joins
+    )
 
 
-def _follow_edges(
-    graph: Graph, values: JsonObject, after: list[str], arrived: dict[str, list[str]]
-) -> Plan:
+def _follow_edges(graph: Graph, values: JsonObject, after: list[str], joins: Joins) -> Plan:
     targets: set[str] = set()
     sends: list[Task] = []
     for source in after:
@@ -93,21 +100,12 @@ def _follow_edges(
                 else:
                     targets.add(choice)
 
-    waiting = {
-        graph.node(target).name: {graph.node(source).name for source in sources}
-        for target, sources in arrived.items()
-    }
-    for sources, target in graph.joins:
-        if target != END:
-            waiting.setdefault(target, set()).update(set(sources) & set(after))
-    for sources, target in graph.joins:
-        if target != END and waiting[target] >= set(sources):
-            waiting[target] -= set(sources)
-            targets.add(target)
-
+    targets |= joins.complete(after)
     named = [name for name in graph.nodes if name in targets] if len(targets) > 1 else targets
     tasks = [Task(name) for name in named if name != END] + sends
-    return Plan(tasks, arrived={target: sorted(seen) for target, seen in waiting.items() if seen})
+    if not tasks:
+        joins.check_end()
+    return Plan(tasks, arrived=joins.arrived)
 
 
 def _choices(graph: Graph, source: str, router: Router, values: JsonObject) -> list[str | Task]:

@@ -3,30 +3,22 @@
 State is kept as JSON values under the fields' JSON names. User code gets a typed copy.
 """
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from typing import Any
 
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
-from pydantic.fields import FieldInfo
+from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from perdure.errors import CodeMismatch, GraphError, InvalidInput
-from perdure.graph.typed import adapter_for, annotated_parameters, revive
-from perdure.values import JsonObject, checked, explain, plain
+from perdure.graph.fields import StateField, Write
+from perdure.graph.round_trip import refuse_unstable, same
+from perdure.graph.typed import adapter_for, revive
+from perdure.values import JsonObject, checked, explain
 
 # A subgraph's record of what it wrote, as [field, value] pairs, which is what its parent gets.
 CHANGES = "$changes"
 # In a step's writes: a person refused it, which ends the run.
 REFUSED = "$refused"
-
-_CONCATENATING = (operator.add, operator.iadd, operator.concat, operator.iconcat)
-
-
-class Write(NamedTuple):
-    step: int
-    node: str
-    update: JsonObject
 
 
 @dataclass(frozen=True)
@@ -40,19 +32,14 @@ class Change:
         for name, value in after.items():
             if name not in before:
                 operations[name] = ["set", value]
-            elif not _same(before[name], value):
+            elif not same(before[name], value):
                 operations[name] = _difference(before[name], value)
         return cls(after, operations)
 
 
-def _same(old: Any, new: Any) -> bool:
-    # As text too, since 1 == True and 0 == 0.0 would hide a real change.
-    return old is new or (old == new and (type(old) is str or repr(old) == repr(new)))
-
-
 def extends(old: Any, new: Any) -> bool:
     both = isinstance(old, list) and isinstance(new, list)
-    return both and 0 < len(old) <= len(new) and all(map(_same, old, new))
+    return both and 0 < len(old) <= len(new) and all(map(same, old, new))
 
 
 def _difference(old: Any, new: Any) -> list[Any]:
@@ -61,7 +48,7 @@ def _difference(old: Any, new: Any) -> list[Any]:
     if type(old) is type(new) is str and old and new.startswith(old):
         return ["concat", new[len(old) :]]
     if isinstance(old, dict) and isinstance(new, dict) and extends(list(old), list(new)):
-        return ["update", {k: v for k, v in new.items() if k not in old or not _same(old[k], v)}]
+        return ["update", {k: v for k, v in new.items() if k not in old or not same(old[k], v)}]
     return ["set", new]
 
 
@@ -71,81 +58,6 @@ def public_state(values: JsonObject) -> JsonObject:
 
 def json_names(model: type[BaseModel]) -> list[str]:
     return [info.serialization_alias or name for name, info in model.model_fields.items()]
-
-
-def _declared(info: FieldInfo) -> tuple[Any, list[Any]]:
-    """A field's type and metadata. Pydantic does not look inside `type Log = Annotated[...]`."""
-    aliased: Any = getattr(info.annotation, "__value__", None)
-    if get_origin(aliased) is not Annotated:
-        return info.annotation, info.metadata
-    arguments = get_args(info.annotation)
-    bare, *metadata = get_args(aliased[arguments] if arguments else aliased)
-    return bare, metadata + info.metadata
-
-
-class StateField:
-    def __init__(self, attribute: str, info: FieldInfo) -> None:
-        self.attribute = attribute
-        self.name = info.serialization_alias or attribute
-        self.info = info
-        bare, metadata = _declared(info)
-        reducers = [each for each in metadata if callable(each) and not isinstance(each, type)]
-        rules = [each for each in metadata if each not in reducers]
-        self.reducer: Callable[[Any, Any], Any] | None = reducers[-1] if reducers else None
-        is_list = (get_origin(bare) or bare) is list
-        self.appends = self.reducer in _CONCATENATING and is_list and not rules
-        ruled: Any = Annotated[bare, *rules] if rules else bare
-        self.adapter: TypeAdapter[Any] = TypeAdapter(ruled)
-        self._operand = self._operand_adapter() or TypeAdapter(bare)
-
-    def _operand_adapter(self) -> TypeAdapter[Any] | None:
-        if self.reducer is None or not hasattr(self.reducer, "__code__"):
-            return None
-        parameters = annotated_parameters(self.reducer)
-        if len(parameters) < 2:
-            raise GraphError(f"The reducer of {self.name!r} must take (current, update).")
-        annotation = parameters[1].annotation
-        return None if annotation is parameters[1].empty else TypeAdapter(annotation)
-
-    def check(self, value: Any) -> Any:
-        # A reducer may take another type than its field has. Its result is checked instead.
-        if self.reducer and self.reducer not in _CONCATENATING:
-            return value
-        adapter = self._operand if self.reducer else self.adapter
-        return self.dump(adapter.validate_python(value, by_alias=True, by_name=True))
-
-    def dump(self, value: Any) -> Any:
-        """Through the field's own serializer, which its validator will undo."""
-        return self.adapter.dump_python(value, by_alias=True, round_trip=True, warnings=False)
-
-    def stored(self, state: BaseModel) -> Any:
-        return plain(self.dump(getattr(state, self.attribute)), self.name)
-
-    def default(self) -> Any:
-        return plain(self.info.get_default(call_default_factory=True, validated_data={}))
-
-    def reduce(self, current: Any, writes: list[Write]) -> Any:
-        assert self.reducer
-        value = revive(self.adapter, current)
-        for write in writes:
-            try:
-                operand = revive(self._operand, write.update[self.name])
-            except ValidationError:
-                operand = plain(write.update[self.name])
-            try:
-                value = self.reducer(value, operand)
-            except Exception as error:
-                raise GraphError(
-                    f"The reducer of field {self.name!r} failed on what {write.node!r} wrote: "
-                    f"{type(error).__name__}: {error}"
-                ) from error
-        try:
-            return checked(self.dump(self.adapter.validate_python(value)), f"field {self.name!r}")
-        except ValidationError as error:
-            raise GraphError(
-                f"After {writes[-1].node!r}, a reducer left a wrong value. "
-                + explain(error, self.name)
-            ) from None
 
 
 class StateSchema:
@@ -164,17 +76,32 @@ class StateSchema:
         self.fields = {field.name: field for field in fields}
         self._lookup = {field.attribute: field for field in fields} | self.fields
         decorators = model.__pydantic_decorators__
-        self.has_validators = bool(decorators.field_validators or decorators.model_validators)
+        self._derives = bool(decorators.model_validators)
+        has_rules = any(key.startswith(("str_", "allow_inf_nan")) for key in model.model_config)
+        self.has_validators = self._derives or bool(decorators.field_validators) or has_rules
 
     def field(self, name: str) -> StateField | None:
         """By its JSON name or its attribute name."""
         return self._lookup.get(name)
 
+    def by_json_name(self, values: JsonObject) -> JsonObject:
+        return {getattr(self.field(name), "name", name): each for name, each in values.items()}
+
     def _revive(self, values: JsonObject) -> Any:
         known = {f.attribute: values[name] for name, f in self.fields.items() if name in values}
         return revive(adapter_for(self.model), known)
 
+    def _added_since(self, values: JsonObject) -> list[StateField]:
+        """The fields with a default that a deploy has added."""
+        return [f for name, f in self.fields.items() if name not in values and f.has_own_default]
+
     def typed(self, values: JsonObject) -> Any:
+        for field in self._added_since(values):
+            if not same(field.default(), field.default()):
+                raise CodeMismatch(
+                    f"The stored state lacks {field.name!r}, whose default differs each time. "
+                    "Give it a fixed default, or resume the run with a value for it."
+                )
         try:
             return self._revive(values)
         except ValidationError as error:
@@ -183,13 +110,39 @@ class StateSchema:
                 "Give a new field a default, or restore the old name or type."
             ) from None
 
-    def complete(self, values: JsonObject, what: str) -> JsonObject:
+    def complete(self, values: JsonObject, given: Collection[str], what: str) -> JsonObject:
         """The whole state, with its defaults filled in."""
         try:
             state = self._revive(values)
+            whole = {name: field.stored(state) for name, field in self.fields.items()}
+            altered = {name: whole[name] for name in given if not same(values[name], whole[name])}
+            for name in self._unstable(state, whole, altered):
+                refuse_unstable(name)
         except ValidationError as error:
             raise InvalidInput(f"{what} is not valid. {explain(error)}") from None
-        return {name: field.stored(state) for name, field in self.fields.items()}
+        return whole
+
+    def _tidied(self, values: JsonObject, written: Collection[str]) -> JsonObject:
+        """What validators change or derive, which is what clients should see too."""
+        state = self._revive(values)
+        names = self.fields if self._derives else written
+        read = {name: self.fields[name].stored(state) for name in names}
+        altered = {name: value for name, value in read.items() if not same(values.get(name), value)}
+        for name in self._unstable(state, values, altered):
+            if name in written:
+                refuse_unstable(name)
+            del altered[name]
+        return altered
+
+    def _unstable(self, state: Any, values: JsonObject, altered: JsonObject) -> list[str]:
+        """Of the fields that validators have altered, those that they would alter again."""
+        again = self._revive(values | altered) if altered else state
+        return [
+            field.name
+            for field in map(self.fields.__getitem__, altered)
+            if not same(field.stored(again), altered[field.name])
+            and getattr(again, field.attribute) != getattr(state, field.attribute)
+        ]
 
     def check_update(self, update: Any, author: str) -> JsonObject:
         if update is None:
@@ -231,16 +184,18 @@ class StateSchema:
             values[name], operations[name] = self._merge_field(self.fields[name], before, writers)
         if CHANGES in before and (changes := self._changes(by_field, returned)):
             values[CHANGES], operations[CHANGES] = before[CHANGES] + changes, ["append", changes]
+        for field in self._added_since(values):
+            values[field.name] = field.default()
+            operations[field.name] = ["set", values[field.name]]
         if self.has_validators and writes:
             try:
-                state = self._revive(values)
+                tidied = self._tidied(values, by_field)
             except ValidationError as error:
                 raise GraphError(
                     f"The state is not valid after {writes[-1].node!r}. {explain(error)}"
                 ) from None
-            for name in by_field:  # what a validator tidies is what clients should see too
-                if not _same(values[name], tidied := self.fields[name].stored(state)):
-                    values[name], operations[name] = tidied, _difference(before.get(name), tidied)
+            for name, value in tidied.items():
+                values[name], operations[name] = value, _difference(before.get(name), value)
         return Change(values, operations)
 
     def _merge_field(

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, overload
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
 
 from perdure.errors import GraphError, InvalidInput
 from perdure.graph.context import Context, check_awaited
 from perdure.graph.language import ToolSpec
 from perdure.graph.memory import digest
-from perdure.graph.nodes import call_within, is_async
+from perdure.graph.nodes import call_within, is_async, is_generator
 from perdure.graph.questions import Audience, Duration, seconds
 from perdure.graph.runtime import Runtime, StepError
 from perdure.graph.state import REFUSED, json_names
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from perdure.graph.graph import Graph
 
 _PROVIDER_SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_ARGUMENTS = ConfigDict(extra="forbid", allow_inf_nan=False)  # NaN would pass `cents > 5000`
 _ALL_ARGUMENTS = (["args"], ["arguments"], ["call"])  # what a predicate may call them
 
 
@@ -179,6 +181,10 @@ class FunctionTool(Tool):
     ) -> None:
         source = function if hasattr(function, "__name__") else unwrapped(function)
         super().__init__(name or str(getattr(source, "__name__", type(source).__name__)), **options)
+        if is_generator(function):
+            raise GraphError(
+                f"Tool {self.name!r} yields. Return its result, and stream with ctx.emit."
+            )
         self.function = function
         doc = docstring_parser.parse(inspect.getdoc(source) or "")
         notes = {each.arg_name: each.description for each in doc.params}
@@ -191,7 +197,7 @@ class FunctionTool(Tool):
             for number, each in enumerate(each for each in parameters if not _is_context(each))
         }
         try:
-            self._model = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+            self._model = create_model(self.name, __config__=_ARGUMENTS, **fields)
             schema = self._model.model_json_schema()
         except PydanticUserError as error:
             raise GraphError(
@@ -201,15 +207,20 @@ class FunctionTool(Tool):
         self.spec = ToolSpec(self.name, description or (doc.description or "").strip(), schema)
         self.policy.check_predicate(self.name, self._names)
 
-    def _field(self, parameter: inspect.Parameter, note: str | None) -> tuple[Any, Any]:
+    def _field(self, parameter: inspect.Parameter, note: str | None) -> Any:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise GraphError(
                 f"Tool {self.name!r}: a model cannot fill {parameter}. Use named parameters."
             )
+        if parameter.name == "self":
+            raise GraphError(f"Tool {self.name!r} is a method. Bind it: tool(instance.method).")
         annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
         described: JsonObject = {"description": note} if note else {}
         default = ... if parameter.default is parameter.empty else parameter.default
-        return Annotated[annotation, Field(alias=parameter.name, **described)], default
+        named = Field(alias=parameter.name, **described)
+        if isinstance(default, FieldInfo):  # whose own alias must not win
+            return Annotated[annotation, default, named]
+        return Annotated[annotation, named], default
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the plain function, as in a unit test."""

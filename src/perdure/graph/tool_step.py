@@ -119,7 +119,7 @@ class ToolNode(Node):
                 if not once:
                     raise
         try:
-            content = checked(content, "its result")
+            content = checked(content, "its result", mask=True)
         except PerdureError as error:
             raise StepError(f"The tool ran, but {error}") from None
         return _result(call, content, note=_edit_note(approval))

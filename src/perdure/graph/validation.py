@@ -1,14 +1,21 @@
 """Refusing a bad graph when it is loaded, rather than halfway through a run."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel
 
 from perdure.graph.agent import Agent
 from perdure.graph.describe import edges_of
 from perdure.graph.graph import Graph
-from perdure.graph.nodes import FunctionNode, GraphNode, SubgraphNode, takes_context
+from perdure.graph.nodes import (
+    FunctionNode,
+    GraphNode,
+    SubgraphNode,
+    is_async,
+    is_generator,
+    takes_context,
+)
 from perdure.graph.plan import END, START
 from perdure.graph.questions import Confirm
 from perdure.graph.state import json_names
@@ -27,9 +34,23 @@ def _models(graph: Graph) -> Iterator[str]:
     for role, model in (("input", graph.input_model), ("output", graph.output_model)):
         for name in set(json_names(model)) - state.fields.keys():
             yield f"its {role} has the field {name!r}. Add it to {state.model.__name__} too."
+    output = graph.output_model
+    for name, info in zip(json_names(output), output.model_fields.values(), strict=True):
+        shown, held = _classes(info.annotation), _classes(state.fields[name].info.annotation)
+        if shown and (hidden := held - shown):
+            yield (
+                f"its output would give all of {name!r}, as the {min(hidden)} that the state "
+                "holds. Keep the part that may be shown in a field of its own."
+            )
     for name, field in state.fields.items():
         if field.info.is_required() and name not in json_names(graph.input_model):
             yield f"the input cannot fill the state field {name!r}. Give it a default."
+
+
+def _classes(annotation: Any) -> set[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return {annotation.__qualname__}
+    return set().union(*map(_classes, get_args(annotation)))
 
 
 def _storable(graph: Graph) -> Iterator[str]:
@@ -110,6 +131,10 @@ def _confirm(graph: Graph, node: GraphNode) -> Iterator[str]:
     if not isinstance(node.confirm, Confirm):
         yield f'node {node.name!r} needs confirm=Confirm("the question").'
         return
+    if any(
+        callable(each) and is_async(each) for each in (node.confirm.prompt, node.confirm.details)
+    ):
+        yield f"the Confirm of node {node.name!r} has an async function. Use a plain one."
     for name in (node.confirm.approved, node.confirm.feedback):
         if name and graph.schema.field(name) is None:
             yield (
@@ -126,6 +151,8 @@ def _function(node: FunctionNode) -> Iterator[str]:
     fix = f"node {node.name!r} must be a function of (state) or (state, ctx)"
     if not callable(node.function) or not node.parameters:
         yield f"{fix}."
+    if is_generator(node.function):
+        yield f"node {node.name!r} yields. Return its changes, and stream with ctx.emit."
     rest = node.parameters[1:]
     for each in rest:
         optional = each.default is not each.empty or each.kind.name.startswith("VAR")

@@ -1,0 +1,51 @@
+"""State is validated each time that it is read, so what is written must read back the same."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from pydantic import BaseModel, TypeAdapter
+
+from perdure.errors import GraphError
+
+_CAN_ALTER = re.compile("'type': '(model|dataclass|union|function-)")
+
+
+def same(old: Any, new: Any) -> bool:
+    # As text too, since 1 == True and 0 == 0.0 would hide a real change.
+    return old is new or (old == new and (type(old) is str or repr(old) == repr(new)))
+
+
+def may_alter(adapter: TypeAdapter[Any]) -> bool:
+    """Other types always read back the same, and are spared the proof."""
+    return bool(_CAN_ALTER.search(repr(adapter.core_schema)))
+
+
+def refuse_unstable(field: str) -> NoReturn:
+    raise GraphError(
+        f"Field {field!r} changes each time that it is read back. Its validators must leave a "
+        "valid value as it is: convert it in a node, or in the graph's input= model. "
+        "If its type is a union, name one that JSON can tell apart."
+    )
+
+
+def check_classes(field: str, written: Any, read: Any) -> None:
+    for before, after in _models(written, read):
+        if not isinstance(after, type(before)):
+            raise GraphError(
+                f"Field {field!r} was given a {type(before).__name__}, which would be read back "
+                f"as a {type(after).__name__}. Name that class in the field's type, and give the "
+                "classes of a union a Literal field that tells them apart."
+            )
+
+
+def _models(written: Any, read: Any) -> Iterator[tuple[BaseModel, BaseModel]]:
+    if isinstance(written, BaseModel) and isinstance(read, BaseModel):
+        yield written, read
+        written, read = vars(written), vars(read)
+    if isinstance(written, dict) and isinstance(read, dict):
+        for key in written.keys() & read.keys():
+            yield from _models(written[key], read[key])
+    elif isinstance(written, list | tuple) and isinstance(read, list | tuple):
+        for pair in zip(written, read, strict=False):
+            yield from _models(*pair)
