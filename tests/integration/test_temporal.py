@@ -249,6 +249,29 @@ async def test_resetting_a_waiting_run_replaces_its_request(serve, client, backe
     assert (await client.result(run)).output["log"] == ["a", "asked"]
 
 
+async def test_only_a_memo_joins_a_thread_that_has_an_owner(
+    serve, client, backend, start, temporal
+):
+    await serve(chain(a=logs("a")))
+    id = new_id()
+    await client.result(await client.start("chain", {"log": ["hers"]}, thread_id=id))
+    before = await client.thread(id)
+
+    async def is_refused():
+        with pytest.raises(WorkflowFailureError) as failure:
+            await backend.workflows.client.get_workflow_handle(id).result()
+        assert failure.value.cause.type == (await client.get(id)).error.code == "forbidden"
+        assert "thread_id in the memo" in failure.value.cause.message
+        assert await client.thread(id) == before
+
+    await start("chain", {"log": ["stray"]}, id=id)
+    await is_refused()
+    await reset_before(temporal, (await histories(backend, id))[0], None)
+    await is_refused()
+    joined = await start("chain", id=id, memo={"thread_id": id})
+    assert (await joined.result())["output"]["log"] == ["hers", "a", "a"]
+
+
 async def test_temporals_cancel_ends_the_run(serve, client, start, ledger):
     await serve(chain(a=gated(ledger, "a")))
     handle = await start("chain")

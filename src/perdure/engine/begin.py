@@ -1,5 +1,6 @@
 """The chore that begins a run: register it, take its thread, and write its first checkpoint."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -7,10 +8,11 @@ from temporalio import activity
 
 from perdure.engine import failures
 from perdure.engine.origins import first_checkpoint
+from perdure.engine.payloads import thread_named_in
 from perdure.engine.rounds import GONE, rewind
 from perdure.engine.services import Services, round_of
 from perdure.engine.wire import Chore, Ending, Execution, Place, Report
-from perdure.errors import CodeMismatch, InvalidInput, PerdureError, ThreadBusy
+from perdure.errors import CodeMismatch, Forbidden, InvalidInput, PerdureError, ThreadBusy
 from perdure.records import Failure, NewRun
 from perdure.store import catalog, lifecycle, runs
 from perdure.values import MAX_NAME_LENGTH, check_name, clip, explain, parse_json
@@ -80,6 +82,15 @@ async def _register(
         business_key=wanted.business_key,
     )
     async with services.database.transaction() as connection:
+        if not thread_named_in(execution.memo):
+            await runs.lock_thread(connection, submission.thread_id)
+            if await runs.thread_owner(connection, submission.thread_id):
+                submission = replace(submission, thread_id=place.run)  # out of the owner's sight
+                taken = Forbidden(
+                    f"The thread id defaults to the workflow id, and thread {place.thread!r} has "
+                    "an owner. Give thread_id in the memo to join it, or use another workflow id."
+                )
+                refusal = refusal or Ending(status="failed", error=failures.failure_of(taken))
         await runs.insert(connection, submission)
         await lifecycle.mark_launched(connection, place.run)  # or the janitor might start it again
         try:

@@ -32,11 +32,15 @@ def read_start(args: Sequence[RawValue]) -> tuple[Progress, list[RawValue]]:
             return Progress(**json.loads(args[0].payload.data)[ENVELOPE]), []
     info = workflow.info()
     run = info.original_execution_run_id  # a reset keeps it, and a reused workflow id does not
-    given = read_memo().get("thread_id")
-    thread = str(given) if isinstance(given, str | int) and given != "" else info.workflow_id
+    thread = thread_named_in(read_memo()) or info.workflow_id
     return Progress(place=Place(run=run, thread=thread, graph=info.workflow_type, scope=run)), [
         *args
     ]
+
+
+def thread_named_in(memo: dict[str, Any]) -> str:
+    given = memo.get("thread_id")
+    return str(given) if isinstance(given, str | int) else ""
 
 
 def read_memo() -> dict[str, Any]:

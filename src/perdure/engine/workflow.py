@@ -57,6 +57,7 @@ class GraphWorkflow:
     @workflow.init
     def __init__(self, args: Sequence[RawValue]) -> None:
         progress, self._input = payloads.read_start(args)
+        self._memo = payloads.read_memo()  # as its starter gave it, before `run` adds the thread
         self._scheduler = Scheduler(progress)
         self._news = True
         self._steps: dict[tuple[str, int], asyncio.Task[Any]] = {}
@@ -71,7 +72,7 @@ class GraphWorkflow:
     @workflow.run
     async def run(self, args: Sequence[RawValue]) -> dict[str, Any]:
         thread = self._scheduler.progress.place.thread
-        if payloads.read_memo().get("thread_id") != thread:
+        if self._memo.get("thread_id") != thread:
             workflow.upsert_memo({"thread_id": thread})
         # A reset to the very first task comes before `_on_reset` is registered. `patched` is false
         # when that task is only being replayed, as it is after a reset to any later point.
@@ -178,7 +179,7 @@ class GraphWorkflow:
             id=info.run_id,
             first_id=info.first_execution_run_id,
             is_reset=info.run_id != info.original_execution_run_id,
-            memo=payloads.read_memo() if chore.name == "begin" else {},
+            memo=self._memo if chore.name == "begin" else {},
         )
         name = f"perdure.{chore.name}"
         args = [chore.to_json(), execution.to_json(), *self._input * (chore.name == "begin")]
