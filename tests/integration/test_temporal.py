@@ -14,17 +14,20 @@ from temporalio.client import (
     ScheduleSpec,
     WorkflowFailureError,
 )
-from temporalio.common import RawValue
+from temporalio.common import RawValue, WorkflowIDConflictPolicy
 
 from perdure import Confirm
 from perdure.devstack import temporal_cli
 from perdure.engine import workflow as interpreter
+from perdure.engine.janitor import Janitor
+from perdure.errors import Conflict
 from perdure.values import new_id
 from tests.support.graphs import chain, gated, logs, nested
 from tests.support.measures import histories
 from tests.support.waiting import events_so_far, eventually, open_requests
 
 ASK = {"action": logs("asked"), "confirm": Confirm("Go?")}
+REPLACE = {"id_conflict_policy": WorkflowIDConflictPolicy.TERMINATE_EXISTING}
 
 
 @pytest.fixture
@@ -162,6 +165,27 @@ async def test_a_reused_workflow_id_is_a_new_run_on_the_same_thread(serve, start
     first, second = [await (await start("chain", id=id)).result() for _ in range(2)]
     assert first["run_id"] != second["run_id"]
     assert second["output"]["log"] == ["a", "a"]
+
+
+async def test_steering_a_run_spares_the_one_that_reuses_its_workflow_id(
+    serve, client, start, monkeypatch
+):
+    monkeypatch.setattr(Janitor, "run", lambda self: asyncio.Event().wait())  # the old stays open
+    monkeypatch.setattr(interpreter, "_LONG_HISTORY", 12)  # and each run has several executions
+    await serve(chain(a=logs("a"), b=logs("b"), ask=ASK))
+    old = await client.wait(await registered(client, await start("chain")))
+    handle = await start("chain", id=old.workflow_id, memo={"thread_id": new_id()}, **REPLACE)
+    new = await client.wait(await registered(client, handle))
+    for steer in (client.cancel, client.pause, lambda run: client.approve(run.requests[0])):
+        with pytest.raises(Conflict, match="has ended"):
+            await steer(old)
+    rival = await client.start("chain", thread_id=old.thread_id, on_busy="interrupt")
+    await client.pause(rival)  # judged only once it has tried to interrupt
+    await client.approve(new.requests[0])
+    assert (await client.result(new)).status == "completed"
+
+    last = await client.wait(await registered(client, await start("chain")))
+    assert (await client.result(await client.cancel(last))).status == "canceled"
 
 
 async def test_terminate_and_time_out_end_the_run_and_free_its_thread(

@@ -14,6 +14,7 @@ from perdure.store.listener import wait_for_news
 from perdure.values import JsonObject, checked, new_id, pack
 
 _VERDICT_SECONDS = 5
+_ENDED = "The run has ended. Start a new run on its thread."
 
 
 class Control(Starter):
@@ -50,7 +51,9 @@ class Control(Starter):
         run = await self.summary(run_id)
         if run.status != "canceled":
             _refuse_if_ended(run)
-            await self.backend.workflows.cancel(run.workflow_id, f"Canceled by {self.caller.name}")
+            reason = f"Canceled by {self.caller.name}"
+            if not await self.backend.workflows.cancel_run(run.id, run.workflow_id, reason):
+                raise Conflict(_ENDED)
             await self._database.run(lifecycle.hold, run.id)
         return await self.run(run.id)
 
@@ -74,9 +77,9 @@ class Control(Starter):
             body = {"id": signal_id}
         with self._listener.watch("perdure_changes", run.id) as news:
             try:
-                await self.backend.workflows.signal(run.workflow_id, name, body)
+                await self.backend.workflows.signal_run(run.id, run.workflow_id, name, body)
             except NotFound:
-                raise Conflict("The run has ended. Start a new run on its thread.") from None
+                raise Conflict(_ENDED) from None
             deadline = asyncio.get_running_loop().time() + _VERDICT_SECONDS
             while asyncio.get_running_loop().time() < deadline:
                 await wait_for_news(news, 0.25)

@@ -38,9 +38,10 @@ async def begin(
             if locked := await runs.lock(connection, run.id):
                 await lifecycle.reopen(connection, locked)
     if ahead := await database.run(lifecycle.take_thread, run.id):
-        for workflow_id in ahead if run.on_busy == "interrupt" else ():
+        for other, workflow_id in ahead.items() if run.on_busy == "interrupt" else ():
             if workflow_id != run.workflow_id:  # else it has ended, and the id is this run's
-                await services.workflows.cancel(workflow_id, f"Interrupted by run {run.id}")
+                why = f"Interrupted by run {run.id}"
+                await services.workflows.cancel_run(other, workflow_id, why)
         return Report()
     services.remember(arrival.facts)
     try:

@@ -8,7 +8,7 @@ from cachetools import TTLCache
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
 
 from perdure.engine.closing import wake_next_in_line
-from perdure.engine.launch import Workflows, temporal_errors
+from perdure.engine.launch import Workflows, first_execution, temporal_errors
 from perdure.engine.run_watch import count_ending, make_spans
 from perdure.engine.wire import Ending, FromChild, ThreadFree, scope_of_child
 from perdure.errors import PerdureError, Unavailable
@@ -113,7 +113,7 @@ class Janitor:
             await self._database.run(lifecycle.mark_launched, run.id)
             return
         workflow = await self._workflows.describe(run.workflow_id)
-        first = workflow and workflow.raw_description.workflow_execution_info.first_run_id
+        first = workflow and first_execution(workflow)
         if run.first_execution and first and first != run.first_execution:
             workflow = None  # the id has been reused
         in_line = run.status == "queued" and run.first_execution

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -17,6 +17,8 @@ from perdure.engine.wire import ENVELOPE, SIGNAL_NAMES, Internal, Place
 from perdure.engine.workflow import TASK_TIMEOUT
 from perdure.errors import InvalidInput, NotFound, SetupError, Unavailable
 from perdure.values import JsonObject
+
+T = TypeVar("T")
 
 _TIMEOUT = timedelta(seconds=3)
 
@@ -54,12 +56,17 @@ def temporal_errors() -> Iterator[None]:
         raise Unavailable(f"Temporal cannot be reached. {address}") from error
 
 
-async def _promptly(call: Awaitable[object]) -> None:
+async def _promptly(call: Awaitable[T]) -> T:
     """`rpc_timeout` bounds one attempt, and the SDK tries a dead server again for ten seconds."""
     try:
-        await asyncio.wait_for(call, _TIMEOUT.total_seconds() + 0.5)
+        return await asyncio.wait_for(call, _TIMEOUT.total_seconds() + 0.5)
     except TimeoutError:
         raise Unavailable("Temporal is not answering. Check that it is up.") from None
+
+
+def first_execution(workflow: WorkflowExecutionDescription) -> str:
+    """Continuations and resets keep it. It is the id of a run that was started through Temporal."""
+    return workflow.raw_description.workflow_execution_info.first_run_id
 
 
 class Workflows:
@@ -82,20 +89,37 @@ class Workflows:
             )
             await _promptly(starting)
 
-    async def signal(self, workflow_id: str, name: str, body: JsonObject) -> None:
+    async def signal(
+        self, workflow_id: str, name: str, body: JsonObject, execution: str | None = None
+    ) -> None:
         """Raises NotFound if the workflow has ended."""
         with temporal_errors():
-            handle = self.client.get_workflow_handle(workflow_id)
+            handle = self.client.get_workflow_handle(workflow_id, run_id=execution)
             await _promptly(handle.signal(name, body, rpc_timeout=_TIMEOUT))
+
+    async def signal_run(self, run_id: str, workflow_id: str, name: str, body: JsonObject) -> None:
+        """Like `signal`, but never reaches a later run that has reused the workflow id."""
+        if workflow_id == run_id:
+            return await self.signal(workflow_id, name, body)
+        while execution := await self._open_execution(run_id, workflow_id):
+            with suppress(NotFound):  # it has just closed, perhaps to continue as new
+                return await self.signal(workflow_id, name, body, execution)
+        raise NotFound(f"The workflow of run {run_id} has ended.")
 
     async def tell(self, workflow_id: str, message: Internal) -> None:
         with suppress(NotFound):
             await self.signal(workflow_id, SIGNAL_NAMES[type(message)], message.to_json())
 
-    async def cancel(self, workflow_id: str, reason: str = "") -> None:
+    async def cancel_run(self, run_id: str, workflow_id: str, reason: str) -> bool:
+        """False if its workflow is known to have ended. Spares a later run with that id."""
+        first = None if workflow_id == run_id else run_id
+        if first and not await self._open_execution(run_id, workflow_id):
+            return False
         with suppress(NotFound), temporal_errors():
-            handle = self.client.get_workflow_handle(workflow_id)
+            handle = self.client.get_workflow_handle(workflow_id, first_execution_run_id=first)
             await _promptly(handle.cancel(reason=reason, rpc_timeout=_TIMEOUT))
+            return True
+        return first is None  # a workflow that Perdure starts may be yet to start
 
     async def terminate(self, workflow_id: str, reason: str) -> None:
         with suppress(NotFound), temporal_errors():
@@ -104,7 +128,18 @@ class Workflows:
 
     async def describe(self, workflow_id: str) -> WorkflowExecutionDescription | None:
         with suppress(NotFound), temporal_errors():
-            return await self.client.get_workflow_handle(workflow_id).describe(rpc_timeout=_TIMEOUT)
+            handle = self.client.get_workflow_handle(workflow_id)
+            return await _promptly(handle.describe(rpc_timeout=_TIMEOUT))
+        return None
+
+    async def _open_execution(self, run_id: str, workflow_id: str) -> str | None:
+        """Of a run that was started through Temporal."""
+        workflow = await self.describe(workflow_id)
+        if workflow and first_execution(workflow) == run_id:
+            has_ended = (
+                workflow.close_time and workflow.status != WorkflowExecutionStatus.CONTINUED_AS_NEW
+            )
+            return None if has_ended else workflow.run_id
         return None
 
     async def namespace_id(self) -> str:

@@ -219,8 +219,9 @@ class Worker:
     async def _resume_runs_that_wait_for_code(self, services: Services) -> None:
         """If this worker's code does not mend them either, they pause again."""
         with suppress(Unavailable):
-            for workflow_id in await services.database.run(
-                upkeep.paused_for_code, self._home_queue or ""
-            ):
+            paused = await services.database.run(upkeep.paused_for_code, self._home_queue or "")
+            for run_id, workflow_id in paused.items():
                 with suppress(NotFound):
-                    await services.workflows.signal(workflow_id, "resume", {"by": "a new worker"})
+                    await services.workflows.signal_run(
+                        run_id, workflow_id, "resume", {"by": "a new worker"}
+                    )

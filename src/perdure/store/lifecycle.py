@@ -8,10 +8,9 @@ from perdure.values import JsonObject, pack, plain
 _MAX_COPIED_OUTPUT_BYTES = 4 * 1024
 
 
-async def take_thread(connection: Connection, run_id: str) -> list[str]:
-    """Returns the workflows that are in the way. With none, the thread is this run's."""
-    ahead: list[str] = await connection.fetchval("SELECT perdure.take_thread($1)", run_id)
-    return ahead
+async def take_thread(connection: Connection, run_id: str) -> dict[str, str]:
+    """Returns the runs in the way, with their workflow ids. With none, the thread is this run's."""
+    return dict(await connection.fetchval("SELECT perdure.take_thread($1)", run_id))
 
 
 async def set_status(connection: Connection, run: Run, status: Status) -> None:

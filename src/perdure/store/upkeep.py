@@ -76,14 +76,14 @@ async def runs_of(
     return [OpenRun(**row) for row in rows]
 
 
-async def paused_for_code(connection: Connection, task_queue: str) -> list[str]:
-    """The workflows that wait for a deploy."""
+async def paused_for_code(connection: Connection, task_queue: str) -> dict[str, str]:
+    """The runs that wait for a deploy, with their workflow ids."""
     rows = await connection.fetch(
-        """SELECT workflow_id FROM perdure.runs WHERE ended_at IS NULL AND task_queue = $1
+        """SELECT id, workflow_id FROM perdure.runs WHERE ended_at IS NULL AND task_queue = $1
         AND position('{"code":"code_mismatch"'::bytea IN pause_reason) = 1""",
         task_queue,
     )
-    return [row[0] for row in rows]
+    return {row[0]: row[1] for row in rows}
 
 
 async def orphans(connection: Connection, task_queue: str) -> dict[str, str]:

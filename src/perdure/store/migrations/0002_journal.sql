@@ -178,7 +178,7 @@ CREATE FUNCTION perdure.ahead_of(p_run text) RETURNS SETOF perdure.runs LANGUAGE
         AND (other.seq < mine.seq OR other.holds_thread)
 $$;
 
--- Gives an open run its thread, or else returns the workflows of the runs that are in the way.
+-- Gives an open run its thread, or else returns the id and workflow id of each run in the way.
 CREATE FUNCTION perdure.take_thread(p_run text) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     v_thread text;
@@ -186,7 +186,7 @@ DECLARE
 BEGIN
     SELECT thread_id INTO v_thread FROM perdure.runs WHERE id = p_run FOR NO KEY UPDATE;
     PERFORM pg_advisory_xact_lock(1, hashtext(v_thread));
-    v_ahead := ARRAY(SELECT workflow_id FROM perdure.ahead_of(p_run));
+    v_ahead := ARRAY(SELECT ARRAY[id, workflow_id] FROM perdure.ahead_of(p_run));
     UPDATE perdure.runs SET holds_thread = true, started_at = coalesce(started_at, now())
     WHERE id = p_run AND ended_at IS NULL AND cardinality(v_ahead) = 0;
     RETURN v_ahead;
