@@ -273,6 +273,37 @@ async def test_resetting_a_waiting_run_replaces_its_request(serve, client, backe
     assert (await client.result(run)).output["log"] == ["a", "asked"]
 
 
+@pytest.mark.parametrize("past", ["plain", "continued", "reset"])
+async def test_a_run_whose_workflow_id_is_reused_ends_as_its_own_workflow_did(
+    serve, client, backend, start, temporal, monkeypatch, past
+):
+    if past == "continued":
+        monkeypatch.setattr(interpreter, "_LONG_HISTORY", 12)
+    reused, sweep = asyncio.Event(), Janitor.run
+
+    async def sweep_later(self):
+        await reused.wait()
+        await sweep(self)
+
+    monkeypatch.setattr(Janitor, "run", sweep_later)
+    await serve(chain(a=logs("a"), b=logs("b"), ask=ASK))
+    # A reset terminates the execution that it replaces, so a time-out tells the two apart.
+    handle = await start("chain", run_timeout=timedelta(seconds=4) if past == "reset" else None)
+    old = await registered(client, handle)
+    if past == "reset":
+        await reset_before(temporal, (await histories(backend, handle.id))[0], None)
+        with pytest.raises(WorkflowFailureError):
+            await backend.workflows.client.get_workflow_handle(handle.id).result()
+    else:
+        await client.wait(old)
+    new = await start("chain", id=handle.id, **REPLACE)
+    reused.set()
+    ending = ("failed", "timed_out") if past == "reset" else ("canceled", "terminated")
+    old = await client.result(old)
+    assert (old.status, old.error.code) == ending
+    await eventually(lambda: client.requests(run_id=new.result_run_id))  # the thread is free
+
+
 async def test_only_a_memo_joins_a_thread_that_has_an_owner(
     serve, client, backend, start, temporal
 ):

@@ -114,8 +114,8 @@ class Janitor:
             return
         workflow = await self._workflows.describe(run.workflow_id)
         first = workflow and first_execution(workflow)
-        if run.first_execution and first and first != run.first_execution:
-            workflow = None  # the id has been reused
+        if run.first_execution and first and first != run.first_execution:  # the id has been reused
+            workflow = await self._workflows.describe_last(run.workflow_id, run.first_execution)
         in_line = run.status == "queued" and run.first_execution
         if workflow is None or workflow.status not in _ALIVE:
             await self._end(run.id, _ending(workflow))

@@ -7,7 +7,12 @@ from datetime import timedelta
 from typing import Protocol, TypeVar
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.client import (
+    Client,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowHistoryEventFilterType,
+)
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -126,11 +131,33 @@ class Workflows:
             handle = self.client.get_workflow_handle(workflow_id)
             await handle.terminate(reason=reason, rpc_timeout=_TIMEOUT)
 
-    async def describe(self, workflow_id: str) -> WorkflowExecutionDescription | None:
+    async def describe(
+        self, workflow_id: str, execution: str | None = None
+    ) -> WorkflowExecutionDescription | None:
         with suppress(NotFound), temporal_errors():
-            handle = self.client.get_workflow_handle(workflow_id)
+            handle = self.client.get_workflow_handle(workflow_id, run_id=execution)
             return await _promptly(handle.describe(rpc_timeout=_TIMEOUT))
         return None
+
+    async def describe_last(
+        self, workflow_id: str, execution: str
+    ) -> WorkflowExecutionDescription | None:
+        """Follows an execution through its resets and continuations."""
+        while workflow := await self.describe(workflow_id, execution):
+            if reset := workflow.raw_description.workflow_extended_info.reset_run_id:
+                execution = reset
+            elif workflow.status == WorkflowExecutionStatus.CONTINUED_AS_NEW:
+                handle = self.client.get_workflow_handle(workflow_id, run_id=execution)
+                with temporal_errors():
+                    history = await handle.fetch_history(
+                        event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT,
+                        rpc_timeout=_TIMEOUT,
+                    )
+                closing = history.events[-1].workflow_execution_continued_as_new_event_attributes
+                execution = closing.new_execution_run_id
+            else:
+                break
+        return workflow
 
     async def _open_execution(self, run_id: str, workflow_id: str) -> str | None:
         """Of a run that was started through Temporal."""
