@@ -142,6 +142,9 @@ class Run(BaseModel):
     error: Failure | None = None
     pause_reason: Failure | None = Field(None, description="Why it paused, if nobody asked it to.")
     requests: list[Request] = Field([], description="The open ones.")
+    unjudged: bool = Field(
+        False, description="This call's pause, resume or message is delivered, but not judged yet."
+    )
     usage: Usage
     last_event_id: int = Field(description="This snapshot reflects the events up to this one.")
     created_at: datetime

@@ -71,6 +71,25 @@ async def test_an_answer_with_no_worker_is_accepted_and_judged_later(
     assert (await reaches(http, run, "completed"))["output"]["log"] == ["went on"]
 
 
+async def test_steering_with_no_worker_is_accepted_and_judged_later(
+    http, url, backend, serve, processes, monkeypatch
+):
+    async with Worker([graphs.gated], backend=backend, grace=0).running():
+        run = await start(http, graphs.gated)
+        await asked(http, run)
+    path = f"/v1/runs/{run['id']}"
+    with monkeypatch.context() as impatient:
+        impatient.setattr("perdure.control.control._VERDICT_SECONDS", 0.1)
+        for action, body in (("resume", {}), ("messages", {"text": "hi"})):
+            reply = await http.post(f"{path}/{action}", json=body)
+            assert (reply.status_code, reply.json()["unjudged"]) == (202, True)
+        paused = await processes.run("pause", run["id"], env={"PERDURE_URL": url})
+        assert (paused.code, paused.out) == (0, "") and "A worker will judge it" in paused.err
+    await serve(graphs.gated)
+    await reaches(http, run, "paused")
+    assert (await http.post(f"{path}/resume")).status_code == 200
+
+
 @pytest.mark.parametrize(
     ("body", "status", "named"),
     [

@@ -50,9 +50,7 @@ def _steering(action: Callable[..., Awaitable[Run | Request]]) -> Callable[..., 
                 await Follower(client, as_json=as_json).follow(run, seen)
             elif as_json:
                 print_json(result)
-            elif isinstance(result, Run):
-                click.echo(f"{result.id} {result.status}")
-            elif result.status == "open":
+            elif result.unjudged if isinstance(result, Run) else result.status == "open":
                 say("Delivered. A worker will judge it once one is running.")
             else:
                 click.echo(f"{result.id} {result.status}")

@@ -64,8 +64,8 @@ class Control(Starter):
 
     async def _steer(self, run_id: str, name: str, body: JsonObject, signal_id: str = "") -> Run:
         run = await self.summary(run_id)
-        await self._signal(run, name, checked(body, f"the {name}"), signal_id)
-        return await self.run(run.id)
+        judged = await self._signal(run, name, checked(body, f"the {name}"), signal_id)
+        return (await self.run(run.id)).model_copy(update={"unjudged": not judged})
 
     async def _signal(self, run: Run, name: str, body: JsonObject, signal_id: str = "") -> bool:
         """Raises the reason if it is refused. False if no worker has judged it in time."""

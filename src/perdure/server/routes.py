@@ -81,6 +81,14 @@ router = APIRouter(
 _CHANGE = documented(409, 415)
 
 
+def _signalling(model: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
+    return _CHANGE | {202: {"model": model, "description": "Delivered, but not judged yet."}}
+
+
+def _steered(run: Run) -> Response:
+    return Json(run, 202 if run.unjudged else 200)
+
+
 @router.post("/runs", response_model=Run, responses=_CHANGE)
 async def start_run(
     control: Acting, new: NewRun, idempotency_key: Annotated[str | None, Header()] = None
@@ -139,22 +147,22 @@ async def get_checkpoint(control: Acting, run_id: Id, checkpoint_id: Id) -> Resp
     return Json(await control.checkpoint(run_id, checkpoint_id))
 
 
-@router.post("/runs/{run_id}/pause", response_model=Run, responses=_CHANGE)
+@router.post("/runs/{run_id}/pause", response_model=Run, responses=_signalling(Run))
 async def pause_run(control: Acting, run_id: Id) -> Response:
     """It pauses at its next step boundary."""
-    return Json(await control.pause(run_id))
+    return _steered(await control.pause(run_id))
 
 
-@router.post("/runs/{run_id}/resume", response_model=Run, responses=_CHANGE)
+@router.post("/runs/{run_id}/resume", response_model=Run, responses=_signalling(Run))
 async def resume_run(control: Acting, run_id: Id, body: Resumption | None = None) -> Response:
     body = body or Resumption()
-    return Json(await control.resume(run_id, body.message, body.state))
+    return _steered(await control.resume(run_id, body.message, body.state))
 
 
-@router.post("/runs/{run_id}/messages", response_model=Run, responses=_CHANGE)
+@router.post("/runs/{run_id}/messages", response_model=Run, responses=_signalling(Run))
 async def send_message(control: Acting, run_id: Id, body: Message) -> Response:
     """The running agent reads it before its next model call."""
-    return Json(await control.send(run_id, body.text))
+    return _steered(await control.send(run_id, body.text))
 
 
 @router.post("/runs/{run_id}/cancel", response_model=Run, responses=_CHANGE)
@@ -187,9 +195,7 @@ async def get_request(control: Acting, request_id: Id) -> Response:
 
 
 @router.post(
-    "/requests/{request_id}/respond",
-    response_model=Request,
-    responses=_CHANGE | {202: {"model": Request, "description": "Delivered, but not judged yet."}},
+    "/requests/{request_id}/respond", response_model=Request, responses=_signalling(Request)
 )
 async def respond(
     control: Acting, http: HttpRequest, request_id: Id, body: SignedReply
