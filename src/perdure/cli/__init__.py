@@ -73,6 +73,13 @@ class _Commands(click.Group):
             with formatter.section(title):
                 formatter.write_dl([(name, line) for name, (_, line) in section.items()])
 
+    def main(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().main(*args, **options)
+        except OSError as error:  # such as a full disk under standard output
+            sys.stdout = None  # or Python would fail to flush it again as it exits
+            sys.exit(f"Error: {error}")
+
     def invoke(self, ctx: click.Context) -> Any:
         # Collecting during imports and at exit finds nothing, and is a third of a short command's
         # time. `process.asynchronous` turns it on again for a command that lasts.

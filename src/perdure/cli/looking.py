@@ -80,6 +80,8 @@ async def requests(as_json: bool, closed: bool, **filters: Any) -> None:
     """Newest first."""
     async with Client.connect() as client:
         found = await client.requests(status="closed" if closed else "open", **filters)
+        if filters["run_id"] and not found:
+            await client.get(filters["run_id"])  # says so if there is no such run
     if as_json:
         return print_json(found)
     if not found:

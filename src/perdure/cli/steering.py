@@ -73,7 +73,9 @@ async def _request_id(client: Client, subject: str) -> str:
         run = await client.get(subject)
     except NotFound:
         return subject
-    if len(run.requests) != 1:
+    if not run.requests:
+        raise Conflict(f"The run is {run.status}, and has no open request.")
+    if len(run.requests) > 1:
         raise Conflict(f"The run has {len(run.requests)} open requests. Name one by its id.")
     return run.requests[0].id
 

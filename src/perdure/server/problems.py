@@ -89,7 +89,13 @@ def handle_errors(app: FastAPI) -> None:
     async def from_routing(request: Request, error: HTTPException) -> Response:
         code = HTTPStatus(error.status_code).name.lower()
         code = errors.LimitExceeded.code if error.status_code == 413 else code
-        response = _document(error.status_code, code, error.detail)
+        detail = error.detail
+        if error.status_code == 404:
+            detail = (
+                f"There is nothing at {request.scope['path']}. Check that no id is empty, "
+                "and that PERDURE_URL does not end in /v1."
+            )
+        response = _document(error.status_code, code, detail)
         response.headers.update(error.headers or {})
         if error.status_code == 405 and request.scope["path"].startswith("/v1/"):
             response.headers["Allow"] = ", ".join(_methods_of(request))
