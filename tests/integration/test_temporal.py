@@ -14,17 +14,20 @@ from temporalio.client import (
     ScheduleSpec,
     WorkflowFailureError,
 )
-from temporalio.common import RawValue
+from temporalio.common import RawValue, WorkflowIDConflictPolicy
 
 from perdure import Confirm
 from perdure.devstack import temporal_cli
 from perdure.engine import workflow as interpreter
+from perdure.engine.janitor import Janitor
+from perdure.errors import Conflict
 from perdure.values import new_id
 from tests.support.graphs import chain, gated, logs, nested
 from tests.support.measures import histories
 from tests.support.waiting import events_so_far, eventually, open_requests
 
 ASK = {"action": logs("asked"), "confirm": Confirm("Go?")}
+REPLACE = {"id_conflict_policy": WorkflowIDConflictPolicy.TERMINATE_EXISTING}
 
 
 @pytest.fixture
@@ -164,6 +167,27 @@ async def test_a_reused_workflow_id_is_a_new_run_on_the_same_thread(serve, start
     assert second["output"]["log"] == ["a", "a"]
 
 
+async def test_steering_a_run_spares_the_one_that_reuses_its_workflow_id(
+    serve, client, start, monkeypatch
+):
+    monkeypatch.setattr(Janitor, "run", lambda self: asyncio.Event().wait())  # the old stays open
+    monkeypatch.setattr(interpreter, "_LONG_HISTORY", 12)  # and each run has several executions
+    await serve(chain(a=logs("a"), b=logs("b"), ask=ASK))
+    old = await client.wait(await registered(client, await start("chain")))
+    handle = await start("chain", id=old.workflow_id, memo={"thread_id": new_id()}, **REPLACE)
+    new = await client.wait(await registered(client, handle))
+    for steer in (client.cancel, client.pause, lambda run: client.approve(run.requests[0])):
+        with pytest.raises(Conflict, match="has ended"):
+            await steer(old)
+    rival = await client.start("chain", thread_id=old.thread_id, on_busy="interrupt")
+    await client.pause(rival)  # judged only once it has tried to interrupt
+    await client.approve(new.requests[0])
+    assert (await client.result(new)).status == "completed"
+
+    last = await client.wait(await registered(client, await start("chain")))
+    assert (await client.result(await client.cancel(last))).status == "canceled"
+
+
 async def test_terminate_and_time_out_end_the_run_and_free_its_thread(
     serve, client, backend, start, ledger
 ):
@@ -247,6 +271,60 @@ async def test_resetting_a_waiting_run_replaces_its_request(serve, client, backe
     assert (await client.api.request(run.requests[0].id)).status == "withdrawn"
     await client.approve(request)
     assert (await client.result(run)).output["log"] == ["a", "asked"]
+
+
+@pytest.mark.parametrize("past", ["plain", "continued", "reset"])
+async def test_a_run_whose_workflow_id_is_reused_ends_as_its_own_workflow_did(
+    serve, client, backend, start, temporal, monkeypatch, past
+):
+    if past == "continued":
+        monkeypatch.setattr(interpreter, "_LONG_HISTORY", 12)
+    reused, sweep = asyncio.Event(), Janitor.run
+
+    async def sweep_later(self):
+        await reused.wait()
+        await sweep(self)
+
+    monkeypatch.setattr(Janitor, "run", sweep_later)
+    await serve(chain(a=logs("a"), b=logs("b"), ask=ASK))
+    # A reset terminates the execution that it replaces, so a time-out tells the two apart.
+    handle = await start("chain", run_timeout=timedelta(seconds=4) if past == "reset" else None)
+    old = await registered(client, handle)
+    if past == "reset":
+        await reset_before(temporal, (await histories(backend, handle.id))[0], None)
+        with pytest.raises(WorkflowFailureError):
+            await backend.workflows.client.get_workflow_handle(handle.id).result()
+    else:
+        await client.wait(old)
+    new = await start("chain", id=handle.id, **REPLACE)
+    reused.set()
+    ending = ("failed", "timed_out") if past == "reset" else ("canceled", "terminated")
+    old = await client.result(old)
+    assert (old.status, old.error.code) == ending
+    await eventually(lambda: client.requests(run_id=new.result_run_id))  # the thread is free
+
+
+async def test_only_a_memo_joins_a_thread_that_has_an_owner(
+    serve, client, backend, start, temporal
+):
+    await serve(chain(a=logs("a")))
+    id = new_id()
+    await client.result(await client.start("chain", {"log": ["hers"]}, thread_id=id))
+    before = await client.thread(id)
+
+    async def is_refused():
+        with pytest.raises(WorkflowFailureError) as failure:
+            await backend.workflows.client.get_workflow_handle(id).result()
+        assert failure.value.cause.type == (await client.get(id)).error.code == "forbidden"
+        assert "thread_id in the memo" in failure.value.cause.message
+        assert await client.thread(id) == before
+
+    await start("chain", {"log": ["stray"]}, id=id)
+    await is_refused()
+    await reset_before(temporal, (await histories(backend, id))[0], None)
+    await is_refused()
+    joined = await start("chain", id=id, memo={"thread_id": id})
+    assert (await joined.result())["output"]["log"] == ["hers", "a", "a"]
 
 
 async def test_temporals_cancel_ends_the_run(serve, client, start, ledger):

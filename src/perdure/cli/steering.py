@@ -50,9 +50,7 @@ def _steering(action: Callable[..., Awaitable[Run | Request]]) -> Callable[..., 
                 await Follower(client, as_json=as_json).follow(run, seen)
             elif as_json:
                 print_json(result)
-            elif isinstance(result, Run):
-                click.echo(f"{result.id} {result.status}")
-            elif result.status == "open":
+            elif result.unjudged if isinstance(result, Run) else result.status == "open":
                 say("Delivered. A worker will judge it once one is running.")
             else:
                 click.echo(f"{result.id} {result.status}")
@@ -75,7 +73,9 @@ async def _request_id(client: Client, subject: str) -> str:
         run = await client.get(subject)
     except NotFound:
         return subject
-    if len(run.requests) != 1:
+    if not run.requests:
+        raise Conflict(f"The run is {run.status}, and has no open request.")
+    if len(run.requests) > 1:
         raise Conflict(f"The run has {len(run.requests)} open requests. Name one by its id.")
     return run.requests[0].id
 
