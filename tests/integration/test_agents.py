@@ -156,6 +156,22 @@ async def test_a_long_conversation_is_compacted_but_kept_whole(serve, client):
         assert calls == [message["call_id"] for message in messages if "call_id" in message]
 
 
+async def test_compaction_keeps_the_prompt_of_this_run_beside_later_messages(serve, client):
+    sent = []
+
+    def script(messages):
+        sent.append(messages)
+        if len(sent) == 2:
+            return ""  # which earns it a user's message that asks for an answer
+        return Call("page") if 2 < len(sent) <= 14 else "done"
+
+    page = tool(lambda: "word " * 300, name="page")
+    await serve(Agent("reader", ScriptedModel(script), tools=[page], context_window=3000))
+    first = await client.result(await client.start("reader", "delete the logs"))
+    await client.result(await client.start("reader", "change nothing", thread_id=first.thread_id))
+    assert len(sent[-1]) < 24 and user_message("change nothing") in sent[-1]
+
+
 async def test_compaction_can_be_replaced(serve, client):
     async def summarise(messages, budget, ctx):
         return [user_message(await ctx.generate("sum up", model=ScriptedModel(["in short"])))]

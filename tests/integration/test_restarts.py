@@ -88,6 +88,49 @@ async def test_a_caught_failure_is_not_made_up_for_twice(serve, client, ledger):
     assert (run.output["log"], ledger.count("charge")) == (["status 503, 503"], 2)
 
 
+@pytest.mark.parametrize("how", ["raises", "hangs"])
+async def test_a_failed_step_is_not_run_again_once_a_person_has_said_no(serve, client, ledger, how):
+    async def charge():
+        ledger.add("charge")
+        if how == "hangs":
+            await ledger.until("never")
+        raise Refusal(status=503)
+
+    async def node(state, ctx):
+        try:
+            await asyncio.wait_for(ctx.step("charge", charge), 0.1)
+        except OSError:
+            return {"value": bool(await ctx.confirm("Try again?"))}
+
+    await serve(chain(node=node))
+    run = await client.wait(await client.start("chain"))
+    await client.reject(run.requests[0])
+    assert ((await client.result(run)).output["value"], ledger.names()) == (False, ["charge"])
+
+
+async def test_what_an_exception_lost_in_a_restart_is_named(serve, client):
+    def fetch():
+        raise Refusal(status=object())
+
+    async def node(state, ctx):
+        try:
+            await ctx.step("fetch", fetch)
+        except Refusal as error:
+            await ctx.confirm("Go on?", details={"known": error.status is not None})
+
+    await serve(chain(node=node))
+    run = await approved(client, await client.start("chain"))
+    assert "status: Step 'fetch' raised Refusal before a restart" in run.error.message
+
+
+async def test_a_plain_function_may_repeat_a_name_in_one_loop_after_another(serve, client):
+    async def fetch(ctx, item):
+        return await ctx.step("fetch", lambda: item)
+
+    await serve(chain(node=lambda s, ctx: {"log": [asyncio.run(fetch(ctx, n)) for n in "ab"]}))
+    assert (await client.result(await client.start("chain"))).output["log"] == ["a", "b"]
+
+
 async def test_a_retry_runs_a_failed_step_again(serve, client, ledger):
     def fetch(item):
         ledger.add(item)

@@ -2,9 +2,12 @@
 
 import html
 import operator
-from typing import Annotated
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -33,6 +36,26 @@ class Lookalike(BaseModel):
     town: str = ""
 
 
+@dataclass
+class Approve:
+    id: int
+
+
+@dataclass
+class Deny:
+    id: int
+
+
+class Basket(BaseModel):
+    prices: set[int] = set()
+    total: int = 0
+
+    @model_validator(mode="after")
+    def add_up(self):
+        self.total = sum(self.prices)
+        return self
+
+
 class Escaped(BaseModel):
     value: str = ""
 
@@ -52,9 +75,9 @@ def patch(current: Pet, update: Pet):
 
 @pytest.fixture
 def result(serve, client):
-    async def run(graph, given=None):
+    async def run(graph, input=None):
         await serve(graph)
-        return await client.result(await client.start(graph, given))
+        return await client.result(await client.start(graph, input))
 
     return run
 
@@ -64,6 +87,7 @@ def result(serve, client):
     [
         (holding(list[Pet], []), [Dog(tricks=2)], "a Dog, which would be read back as a Pet"),
         (holding(Annotated[Pet, patch], Pet()), Dog(), "a Dog, which would be read back as a Pet"),
+        (holding(Approve | Deny | None), Deny(1), "Literal field"),
         (holding(Pet | Lookalike | None), Lookalike(), "Literal field"),
         (holding(Annotated[int, AfterValidator(lambda n: n * 100)], 0), 1, "changes each time"),
         (Escaped, "a&b", "changes each time"),
@@ -87,18 +111,44 @@ async def test_an_input_that_validators_keep_changing_is_refused(result):
     assert "changes each time" in run.error.message
 
 
-async def test_the_output_has_what_a_validator_derives(result):
-    class Basket(BaseModel):
-        prices: set[int] = set()
-        total: int = 0
-
-        @model_validator(mode="after")
-        def add_up(self):
-            self.total = sum(self.prices)
-            return self
-
+async def test_the_output_has_what_a_validator_derives(result, client):
     run = await result(chain("chain", Basket, fill=lambda _: {"prices": {8, 0, 16}}))
     assert run.output["total"] == 24
+    last = (await client.checkpoints(run))[-1]
+    fork = await client.result(await client.fork(run, last.id, {"prices": [5]}))
+    assert fork.output["total"] == 5
+
+
+async def test_a_parent_gets_what_a_subgraph_s_validator_derives(result):
+    inner = chain("inner", Basket, fill=lambda _: {"prices": {3, 5}})
+    run = await result(chain("chain", create_model("Bill", total=(int, 0)), inner=inner))
+    assert run.output == {"total": 8}
+
+
+async def test_the_order_of_a_set_is_no_change(result):
+    tags = [f"tag {n}" for n in range(200)]
+    state = holding(Annotated[list[str], AfterValidator(lambda tags: list(set(tags)))], [])
+    run = await result(chain("chain", state, write=lambda _: {"value": tags}))
+    assert sorted(run.output["value"]) == sorted(tags)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=8,
+)
+
+
+class Record(BaseModel):
+    tags: set[str]
+    extra: Any
+    score: float = 0
+
+
+@given(st.lists(st.builds(Record, tags=st.sets(st.text()), extra=JSON), max_size=3))
+def test_a_valid_value_is_never_refused(records):
+    written = Graph("g", holding(list[Record], [])).schema.check_update({"value": records}, "It")
+    assert [set(each["tags"]) for each in written["value"]] == [each.tags for each in records]
 
 
 async def test_a_reducer_can_tell_which_fields_were_set(result):

@@ -137,6 +137,16 @@ async def test_calls_can_need_approval(http_tools, start_agent, client, ledger, 
     assert ledger.count("add") + ledger.count("look") == 4 - asked
 
 
+async def test_a_predicate_sees_defaults_and_the_model_sees_a_note_beside_the_data(
+    http_tools, start_agent, client
+):
+    shop = await http_tools("load", confirm=lambda name, arguments: arguments.get("rows", 0) > 5)
+    run = await start_agent([shop], Call("load"))
+    await client.approve(*await open_requests(client, run, 1))
+    [note, data] = (await results(client, run))[0]["content"]
+    assert (note["text"], data["value"]) == ("3 rows skipped", {"ok": 7})
+
+
 async def test_a_lost_connection_is_reported_and_the_call_is_not_sent_again(
     http_tools, start_agent, client, ledger, loopback
 ):

@@ -1,6 +1,7 @@
 """An MCP server for tests. It lists the tools that the ledger's `offer` entry names, in pages."""
 
 import asyncio
+import json
 import sys
 import time
 
@@ -19,6 +20,7 @@ NUMBERS = {
 }
 SCHEMAS = {
     "add": NUMBERS,
+    "load": {"type": "object", "properties": {"rows": {"default": 10}}},
     "greet": {"type": "object", "properties": {"who": {"pattern": r"^\p{L}+$"}}},
 }
 
@@ -44,7 +46,9 @@ async def call_tool(ctx, params):
     ledger.add(name, key=(params.meta or {}).get("perdure/idempotency-key"))
     if name == "add":
         total = {"sum": arguments["a"] + arguments["b"]}
-        return types.CallToolResult(content=[text(str(total))], structured_content=total)
+        return types.CallToolResult(content=[text(json.dumps(total))], structured_content=total)
+    if name == "load":
+        return types.CallToolResult(content=[text("3 rows skipped")], structured_content={"ok": 7})
     if name == "fail":
         return types.CallToolResult(content=[text("out of stock")], is_error=True)
     if name == "draw":

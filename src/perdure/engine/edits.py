@@ -25,6 +25,7 @@ def edited(graph: Graph, values: JsonObject, edit: JsonObject) -> JsonObject:
         replaced[field.name] = value
     complete = graph.schema.complete(values | replaced, replaced, "The edit")
     values = values | {name: complete[name] for name in replaced}
+    values |= graph.schema.tidied(values, replaced)
     if CHANGES in values:
         values |= {CHANGES: values[CHANGES] + _changes(graph, replaced)}
     return values

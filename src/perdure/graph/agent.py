@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError, create_model
 
 from perdure.errors import InvalidInput
-from perdure.graph.compaction import Compaction, keep_recent
+from perdure.graph.compaction import Compaction
 from perdure.graph.context import Context
 from perdure.graph.graph import Graph
 from perdure.graph.language import ToolSpec
@@ -80,7 +80,7 @@ class Agent(Graph):
         max_turns: int | None = None,
         max_tokens: int | None = None,
         context_window: int | None = None,
-        compact: Compaction = keep_recent,
+        compact: Compaction | None = None,
         settings: JsonObject | None = None,
         on_busy: OnBusy = "queue",
         recovery: Recovery = "auto",

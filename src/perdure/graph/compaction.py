@@ -12,8 +12,8 @@ Compaction = Callable[[list[Message], int, Context], Awaitable[list[Message]] | 
 _GAP = user_message("(Earlier messages are left out here to save space.)")
 
 
-async def keep_recent(messages: list[Message], budget: int, ctx: Context) -> list[Message]:
-    """Keeps the first and the latest user message, and as many of the last turns as fit."""
+def keep_recent(task: str, messages: list[Message], budget: int, ctx: Context) -> list[Message]:
+    """Keeps what the user has asked for, and as many of the last turns as fit."""
     start, spent = len(messages), 0
     for at in range(len(messages) - 1, 0, -1):
         spent += estimate_tokens([messages[at]])
@@ -23,10 +23,20 @@ async def keep_recent(messages: list[Message], budget: int, ctx: Context) -> lis
             start = at
     recent = messages[start:]
     asked = [each for each in messages[:start] if each["role"] == "user" and each != _GAP]
-    head = asked[:1] + asked[1:][-1:] + ([_GAP] if start > 1 else [])
+    head = _standing(asked, task, budget // 4) + ([_GAP] if start > 1 else [])
     if estimate_tokens(recent) > budget:
         recent = [_shorten(each, budget // len(recent)) for each in recent]
     return head + recent
+
+
+def _standing(asked: list[Message], task: str, budget: int) -> list[Message]:
+    """The first and the latest, this run's prompt, and those since it that fit."""
+    prompt = max((at for at, each in enumerate(asked) if each["text"] == task), default=len(asked))
+    kept = {0, prompt, len(asked) - 1}
+    for at in range(len(asked) - 2, prompt, -1):
+        if (budget := budget - estimate_tokens([asked[at]])) >= 0:
+            kept.add(at)
+    return [each for at, each in enumerate(asked) if at in kept]
 
 
 def _shorten(message: Message, tokens: int) -> Message:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from perdure.errors import GraphError
-from perdure.graph.round_trip import check_classes, may_alter, refuse_unstable, same
+from perdure.graph.round_trip import alike, check_classes, may_alter, refuse_unstable
 from perdure.graph.typed import annotated_parameters, revive
 from perdure.values import JsonObject, checked, explain, plain
 
@@ -47,7 +47,7 @@ def _as_patch(model: BaseModel) -> JsonObject:
         name
         for name, info in type(model).model_fields.items()
         if name not in model.model_fields_set
-        and not info.default_factory_takes_validated_data
+        and info.default_factory in (None, list, dict, set)  # any other might answer differently
         and getattr(model, name) == info.get_default(call_default_factory=True)
     }
     return model.model_dump(by_alias=True, round_trip=True, exclude=untouched)
@@ -94,7 +94,7 @@ class StateField:
         if self.may_alter:
             read = revive(adapter, stored)
             check_classes(self.name, written, read)
-            if not (same(plain(self.dump(read)), plain(stored)) or read == written):  # as for a set
+            if not alike(plain(self.dump(read)), plain(stored)):
                 refuse_unstable(self.name)
         return stored
 
@@ -135,7 +135,9 @@ class StateField:
                     f"{type(error).__name__}: {error}"
                 ) from error
         try:
-            return checked(self.dump(self.adapter.validate_python(value)), f"field {self.name!r}")
+            return checked(
+                self.dump(self.adapter.validate_python(value, strict=False)), f"field {self.name!r}"
+            )
         except ValidationError as error:
             raise GraphError(
                 f"After {writes[-1].node!r}, a reducer left a wrong value. "

@@ -1,8 +1,10 @@
 """The tools of an MCP server, for an agent or for a node."""
 
 import base64
+import json
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
@@ -19,7 +21,7 @@ from perdure.graph.questions import Duration, seconds
 from perdure.graph.runtime import Runtime
 from perdure.graph.tool import Arguments, CallOptions, Tool, Toolset, provider_safe
 from perdure.json_schema import check_schema
-from perdure.values import JsonObject, check_unicode, plain
+from perdure.values import JsonObject, check_unicode, pack, plain
 
 log = logging.getLogger("perdure.remote")
 
@@ -162,7 +164,7 @@ class MCPTool(Tool):
         sent = [self.server_name, arguments, {"perdure/idempotency-key": runtime.key}]
         timeout = seconds(self.policy.timeout)
         result = await call_within(timeout, runtime, self._connection.call, lambda: (sent, {}))
-        return _content(result, partial(self._without_file, Context(runtime)))
+        return _content(result, partial(self._without_file, Context(runtime)), with_notes=True)
 
     def _without_file(self, context: Context, block: JsonObject) -> JsonObject:
         """Base64 would fill the model's context and tell it nothing."""
@@ -179,17 +181,29 @@ class MCPTool(Tool):
 
 
 def _content(
-    result: mcp.types.CallToolResult, shown: Callable[[JsonObject], JsonObject] = dict
+    result: mcp.types.CallToolResult,
+    shown: Callable[[JsonObject], JsonObject] = dict,
+    *,
+    with_notes: bool = False,
 ) -> Any:
-    """Structured data if there is any, else the text. With other content, a list of blocks."""
+    """Structured data if there is any, else the text. With more than that, a list of blocks."""
     texts = [each.text for each in result.content if isinstance(each, mcp.types.TextContent)]
     text, data = "\n".join(texts), result.structured_content
     if result.is_error:
         raise RemoteError(text or str(data or "The tool failed, and gave no reason."))
-    if len(texts) == len(result.content):
+    notes = with_notes and data is not None and not all(_restates(each, data) for each in texts)
+    if len(texts) == len(result.content) and not notes:
         return text if data is None else data
     blocks = [
         shown(each.model_dump(mode="json", by_alias=True, exclude_none=True))
         for each in result.content
     ]
     return blocks if data is None else [*blocks, {"type": "structured", "value": data}]
+
+
+def _restates(text: str, data: Any) -> bool:
+    """Servers repeat structured data as text, for clients that read only that."""
+    with suppress(ValueError, RecursionError):
+        json.loads(text)
+        return True
+    return pack(text) in pack(data)

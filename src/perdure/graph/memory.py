@@ -40,8 +40,15 @@ def digest(*parts: Any) -> str:
 class Origin(NamedTuple):
     """Where a call was made. `gather` runs it in another task, but keeps the order of its calls."""
 
-    branch: object
+    thread: threading.Thread
+    task: asyncio.Task[Any] | None
     saves: int
+    caught: list[str]  # the steps that had failed by then
+
+    def follows(self, earlier: "Origin") -> bool:
+        task = earlier.task
+        in_turn = task is None or task is self.task or task.get_loop().is_closed()
+        return in_turn and self.thread is earlier.thread
 
 
 class Memory:
@@ -55,9 +62,10 @@ class Memory:
         self._asked = False
 
     def origin(self) -> Origin:
+        task = None
         with suppress(RuntimeError):  # no event loop
-            return Origin(asyncio.current_task(), self._saves)
-        return Origin(threading.current_thread(), self._saves)
+            task = asyncio.current_task()
+        return Origin(threading.current_thread(), task, self._saves, list(self._caught))
 
     async def save_progress(self, value: Any) -> None:
         self._saves += 1
@@ -69,9 +77,9 @@ class Memory:
 
     async def own_slot(self, kind: str, identity: Any, words: str, origin: Origin) -> str:
         name = self._name(kind, identity)
-        first = self._origins.setdefault(name, origin)
-        if first != origin:
-            apart = first.saves != origin.saves
+        earlier, self._origins[name] = self._origins.get(name, origin), origin
+        apart = earlier.saves != origin.saves
+        if apart or not origin.follows(earlier):
             where = "before and after save_progress" if apart else "in more than one task"
             # Or a retry, which may get here only once, would take the wrong slot.
             await self.runtime.remember(_UNCLEAR + name, where)
@@ -80,37 +88,40 @@ class Memory:
                 f"{clip(words, 200)!r} is used {where}, so after a restart one call could be "
                 "taken for another. Word each differently, as by naming the item that it is for."
             )
-        return self._next_use(name)
+        slot = self._next_use(name)
+        await self._remember_caught(origin.caught, until=self._try)
+        return slot
 
     def step(self, name: str, function: Callable[[], Awaitable[T] | T]) -> Coroutine[Any, Any, T]:
-        return self._step(name, function, self.origin(), list(self._caught))
+        return self._step(name, function, self.origin())
 
-    async def _step(
-        self, name: str, function: Callable[[], Awaitable[T] | T], origin: Origin, caught: list[str]
-    ) -> T:
+    async def _step(self, name: str, function: Callable[[], Awaitable[T] | T], origin: Origin) -> T:
         slot, memos = await self.own_slot("step", name, name, origin), self.runtime.memos
         if slot in memos:
             return rebuild(*memos[slot])  # type: ignore[no-any-return]
         until, failure = memos.get(_CAUGHT + slot, [None, None])
         if until in (self._try, _EVER):
             self._caught[slot] = failure
-            raise rebuild_error(failure)
+            raise rebuild_error(failure, name)
         if self._asked and not _enclosing.get():
             await self.suspend()
         token = _enclosing.set((*_enclosing.get(), slot))
         self._working.add(slot)
         try:
-            await self._remember_caught(caught, until=self._try)
             try:
                 result = function()
                 value = await result if inspect.isawaitable(result) else result
             except Exception as error:
                 self._caught[slot] = stored_error(error)
                 raise
+            except asyncio.CancelledError:
+                if not (self.runtime.draining or self._asked):  # so by the function's own time-out
+                    self._caught[slot] = stored_error(TimeoutError())
+                raise
             stored = [checked(value, f"the result of step {name!r}"), type_of(value)]
             await self.runtime.remember(slot, stored)
             # A retry gives a failed step another chance, unless this one has made up for it.
-            namesakes = [each for each in caught if each.startswith(slot.rpartition("-")[0])]
+            namesakes = [each for each in origin.caught if each.startswith(slot.rpartition("-")[0])]
             await self._remember_caught(namesakes, until=_EVER)
         finally:
             self._working.discard(slot)

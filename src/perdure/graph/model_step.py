@@ -7,9 +7,11 @@ import inspect
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from perdure.errors import InvalidInput, LimitExceeded, ModelError
+from perdure.graph.compaction import keep_recent
 from perdure.graph.context import Context
 from perdure.graph.language import ContextOverflow, Prompt, ToolSpec, language_model, respond
 from perdure.graph.nodes import Node, Writes
@@ -150,7 +152,8 @@ class _Turn:
         return await text if inspect.isawaitable(text) else text
 
     async def _compact(self, budget: int) -> None:
-        result = self._agent.compact(plain(self._messages()), budget, Context(self._runtime))
+        compact = self._agent.compact or partial(keep_recent, self._values["prompt"])
+        result = compact(plain(self._messages()), budget, Context(self._runtime))
         kept = await result if inspect.isawaitable(result) else result
         if not can_be_sent(kept):
             raise self._agent.error(

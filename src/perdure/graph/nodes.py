@@ -17,6 +17,7 @@ from perdure.graph.context import Context, check_awaited
 from perdure.graph.memory import digest
 from perdure.graph.plan import Task
 from perdure.graph.questions import Audience, Confirm, Question, as_details
+from perdure.graph.round_trip import alike
 from perdure.graph.runtime import Runtime, function_task
 from perdure.graph.state import CHANGES, REFUSED, StateSchema, extends, json_names
 from perdure.graph.typed import annotated_parameters, rebuild, revive
@@ -250,6 +251,14 @@ class SubgraphNode(GraphNode):
         sent = self.graph.as_input(task.value) if task.sent else {}
         return shared | self.graph.schema.by_json_name(sent)
 
+    def _derived(
+        self, final: JsonObject, values: JsonObject, task: Task, shared: set[str]
+    ) -> JsonObject:
+        """What the subgraph's validators, rather than its nodes, have changed."""
+        opening = self.graph.opening({}, self._given(values, task))
+        reduced = {name for name, field in self.graph.schema.fields.items() if field.reducer}
+        return {n: final[n] for n in shared - reduced if not alike(final[n], opening[n])}
+
     def _writes(self, final: JsonObject, values: JsonObject, task: Task) -> Writes:
         author = f"Subgraph {self.name!r}"
         if self.output:
@@ -263,6 +272,8 @@ class SubgraphNode(GraphNode):
                 operands.append({name: operand})
             else:
                 latest[name] = final[name]
+        if self.graph.schema.derives and not self.schema.derives:
+            latest = self._derived(final, values, task, shared) | latest
         for name in [name for name in latest if self.schema.fields[name].appends]:
             # The subgraph replaced the list, but the parent appends: hand back only what is new.
             if extends(given := self._given(values, task).get(name), latest[name]):

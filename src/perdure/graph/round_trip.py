@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
 from typing import Any, NoReturn
 
 from pydantic import BaseModel, TypeAdapter
@@ -14,6 +15,19 @@ _CAN_ALTER = re.compile("'type': '(model|dataclass|union|function-)")
 def same(old: Any, new: Any) -> bool:
     # As text too, since 1 == True and 0 == 0.0 would hide a real change.
     return old is new or (old == new and (type(old) is str or repr(old) == repr(new)))
+
+
+def alike(old: Any, new: Any) -> bool:
+    """Equal JSON but for the order of lists, which may have come from sets."""
+    return bool(old == new) or _in_order(old) == _in_order(new)
+
+
+def _in_order(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(sorted(f"{k!r}:{_in_order(v)}" for k, v in value.items())) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(sorted(map(_in_order, value))) + "]"
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def may_alter(adapter: TypeAdapter[Any]) -> bool:
@@ -31,7 +45,8 @@ def refuse_unstable(field: str) -> NoReturn:
 
 def check_classes(field: str, written: Any, read: Any) -> None:
     for before, after in _models(written, read):
-        if not isinstance(after, type(before)):
+        generic = getattr(before, "__pydantic_generic_metadata__", {}).get("origin")
+        if not isinstance(after, generic or type(before)):
             raise GraphError(
                 f"Field {field!r} was given a {type(before).__name__}, which would be read back "
                 f"as a {type(after).__name__}. Name that class in the field's type, and give the "
@@ -39,13 +54,19 @@ def check_classes(field: str, written: Any, read: Any) -> None:
             )
 
 
-def _models(written: Any, read: Any) -> Iterator[tuple[BaseModel, BaseModel]]:
-    if isinstance(written, BaseModel) and isinstance(read, BaseModel):
+def _models(written: Any, read: Any) -> Iterator[tuple[Any, Any]]:
+    if all(isinstance(each, BaseModel) or is_dataclass(each) for each in (written, read)):
         yield written, read
-        written, read = vars(written), vars(read)
+        written, read = _parts(written), _parts(read)
     if isinstance(written, dict) and isinstance(read, dict):
         for key in written.keys() & read.keys():
             yield from _models(written[key], read[key])
     elif isinstance(written, list | tuple) and isinstance(read, list | tuple):
         for pair in zip(written, read, strict=False):
             yield from _models(*pair)
+
+
+def _parts(model: Any) -> dict[str, Any]:
+    if isinstance(model, BaseModel):
+        return vars(model)
+    return {field.name: getattr(model, field.name, None) for field in fields(model)}

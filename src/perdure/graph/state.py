@@ -11,7 +11,7 @@ from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from perdure.errors import CodeMismatch, GraphError, InvalidInput
 from perdure.graph.fields import StateField, Write
-from perdure.graph.round_trip import refuse_unstable, same
+from perdure.graph.round_trip import alike, refuse_unstable, same
 from perdure.graph.typed import adapter_for, revive
 from perdure.values import JsonObject, checked, explain
 
@@ -76,9 +76,9 @@ class StateSchema:
         self.fields = {field.name: field for field in fields}
         self._lookup = {field.attribute: field for field in fields} | self.fields
         decorators = model.__pydantic_decorators__
-        self._derives = bool(decorators.model_validators)
+        self.derives = bool(decorators.model_validators)
         has_rules = any(key.startswith(("str_", "allow_inf_nan")) for key in model.model_config)
-        self.has_validators = self._derives or bool(decorators.field_validators) or has_rules
+        self.has_validators = self.derives or bool(decorators.field_validators) or has_rules
 
     def field(self, name: str) -> StateField | None:
         """By its JSON name or its attribute name."""
@@ -116,33 +116,30 @@ class StateSchema:
             state = self._revive(values)
             whole = {name: field.stored(state) for name, field in self.fields.items()}
             altered = {name: whole[name] for name in given if not same(values[name], whole[name])}
-            for name in self._unstable(state, whole, altered):
+            for name in self._unstable(whole, altered):
                 refuse_unstable(name)
         except ValidationError as error:
             raise InvalidInput(f"{what} is not valid. {explain(error)}") from None
         return whole
 
-    def _tidied(self, values: JsonObject, written: Collection[str]) -> JsonObject:
+    def tidied(self, values: JsonObject, written: Collection[str]) -> JsonObject:
         """What validators change or derive, which is what clients should see too."""
         state = self._revive(values)
-        names = self.fields if self._derives else written
+        names = self.fields if self.derives else written
         read = {name: self.fields[name].stored(state) for name in names}
         altered = {name: value for name, value in read.items() if not same(values.get(name), value)}
-        for name in self._unstable(state, values, altered):
+        for name in self._unstable(values, altered):
             if name in written:
                 refuse_unstable(name)
             del altered[name]
         return altered
 
-    def _unstable(self, state: Any, values: JsonObject, altered: JsonObject) -> list[str]:
+    def _unstable(self, values: JsonObject, altered: JsonObject) -> list[str]:
         """Of the fields that validators have altered, those that they would alter again."""
-        again = self._revive(values | altered) if altered else state
-        return [
-            field.name
-            for field in map(self.fields.__getitem__, altered)
-            if not same(field.stored(again), altered[field.name])
-            and getattr(again, field.attribute) != getattr(state, field.attribute)
-        ]
+        if not altered:
+            return []
+        again = self._revive(values | altered)
+        return [n for n, value in altered.items() if not alike(self.fields[n].stored(again), value)]
 
     def check_update(self, update: Any, author: str) -> JsonObject:
         if update is None:
@@ -189,7 +186,7 @@ class StateSchema:
             operations[field.name] = ["set", values[field.name]]
         if self.has_validators and writes:
             try:
-                tidied = self._tidied(values, by_field)
+                tidied = self.tidied(values, by_field)
             except ValidationError as error:
                 raise GraphError(
                     f"The state is not valid after {writes[-1].node!r}. {explain(error)}"

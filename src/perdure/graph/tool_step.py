@@ -143,7 +143,9 @@ class ToolNode(Node):
     async def _needs_confirmation(self, tool: Tool, parsed: JsonObject, runtime: Runtime) -> bool:
         if isinstance(tool.policy.confirm, bool):
             return tool.policy.confirm
-        return await runtime.in_thread(lambda: tool.policy.needs_confirmation(parsed))
+        described = tool.spec.parameters.get("properties", {}).items()
+        defaults = {n: s["default"] for n, s in described if isinstance(s, dict) and "default" in s}
+        return await runtime.in_thread(lambda: tool.policy.needs_confirmation(defaults | parsed))
 
     def _question(self, tool: ToolSpec, kind: Any, prompt: str, arguments: JsonObject) -> Question:
         return Question(
