@@ -17,6 +17,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, TextPart, UserPromptPart
 
 from perdure import END, START, Confirm, Graph, Send
 from tests.support.graphs import chain
@@ -123,6 +124,16 @@ async def test_a_parent_gets_what_a_subgraph_s_validator_derives(result):
     inner = chain("inner", Basket, fill=lambda _: {"prices": {3, 5}})
     run = await result(chain("chain", create_model("Bill", total=(int, 0)), inner=inner))
     assert run.output == {"total": 8}
+
+
+async def test_the_state_can_hold_pydantic_ai_s_messages(result):
+    state = holding(Annotated[list[ModelMessage], operator.add], [])
+    said = [ModelRequest([UserPromptPart("Hello")]), ModelResponse([TextPart("Hi")])]
+    graph = chain(
+        "chain", state, say=lambda _: {"value": said}, echo=lambda s: {"value": s.value[1:]}
+    )
+    texts = [each["parts"][0]["content"] for each in (await result(graph)).output["value"]]
+    assert texts == ["Hello", "Hi", "Hi"]
 
 
 async def test_the_order_of_a_set_is_no_change(result):

@@ -57,13 +57,25 @@ def _storable(graph: Graph) -> Iterator[str]:
     """State is written out and read back between steps, so nothing may be lost on the way."""
     model = graph.schema.model
     written = _objects(model, model.model_json_schema(mode="serialization"))
+    never_kept = set(_init_only(model.__pydantic_core_schema__))
     for name, properties in _objects(model, graph.schema.json_schema).items():
         for field, schema in properties.items():
-            if field not in written.get(name, properties) or "'writeOnly': True" in repr(schema):
+            dropped = field not in written.get(name, properties) and field not in never_kept
+            if dropped or "'writeOnly': True" in repr(schema):
                 yield (
                     f"{name}.{field} would not survive being stored. Use one alias for reading and "
                     "writing, no exclude=, and keep secrets out of the state."
                 )
+
+
+def _init_only(schema: Any) -> Iterator[str]:
+    """The names of dataclasses' `InitVar`s that have a default."""
+    if isinstance(schema, dict):
+        if schema.get("init_only") is True and schema["schema"]["type"] == "default":
+            yield schema["name"]
+        schema = list(schema.values())
+    for each in schema if isinstance(schema, list | tuple) else ():
+        yield from _init_only(each)
 
 
 def _objects(model: type[BaseModel], schema: dict[str, Any]) -> dict[str, dict[str, Any]]:
