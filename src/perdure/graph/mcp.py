@@ -13,13 +13,14 @@ import mcp.types
 from mcp import StdioServerParameters, stdio_client
 
 from perdure.errors import GraphError, InvalidInput, LimitExceeded, NotFound, RemoteError
+from perdure.graph.calling import call_within
 from perdure.graph.context import Context
 from perdure.graph.language import ToolSpec
 from perdure.graph.mcp_connection import Connection, Transport, over_http
-from perdure.graph.nodes import call_within
 from perdure.graph.questions import Duration, seconds
 from perdure.graph.runtime import Runtime
-from perdure.graph.tool import Arguments, CallOptions, Tool, Toolset, provider_safe
+from perdure.graph.tool import Tool, Toolset, provider_safe
+from perdure.graph.tool_policy import Arguments, CallOptions
 from perdure.json_schema import check_schema
 from perdure.values import JsonObject, check_unicode, pack, plain
 

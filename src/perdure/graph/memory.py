@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 import inspect
 import threading
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import ContextVar
@@ -43,7 +43,7 @@ class Origin(NamedTuple):
     thread: threading.Thread
     task: asyncio.Task[Any] | None
     saves: int
-    caught: list[str]  # the steps that had failed by then
+    failures: int
 
     def follows(self, earlier: "Origin") -> bool:
         task = earlier.task
@@ -58,14 +58,16 @@ class Memory:
         self._origins: dict[str, Origin] = {}
         self._saves = 0
         self._working: set[str] = set()  # the `step` calls in progress
-        self._caught: JsonObject = {}  # by slot, the steps that have failed
+        self._failures: list[tuple[str, JsonObject]] = []  # of steps, with their slots
+        self._passed = 0
+        self._unmended: defaultdict[str, deque[int]] = defaultdict(deque)  # by name
         self._asked = False
 
     def origin(self) -> Origin:
         task = None
         with suppress(RuntimeError):  # no event loop
             task = asyncio.current_task()
-        return Origin(threading.current_thread(), task, self._saves, list(self._caught))
+        return Origin(threading.current_thread(), task, self._saves, len(self._failures))
 
     async def save_progress(self, value: Any) -> None:
         self._saves += 1
@@ -89,7 +91,7 @@ class Memory:
                 "taken for another. Word each differently, as by naming the item that it is for."
             )
         slot = self._next_use(name)
-        await self._remember_caught(origin.caught, until=self._try)
+        await self._pass_failures(origin)
         return slot
 
     def step(self, name: str, function: Callable[[], Awaitable[T] | T]) -> Coroutine[Any, Any, T]:
@@ -101,7 +103,7 @@ class Memory:
             return rebuild(*memos[slot])  # type: ignore[no-any-return]
         until, failure = memos.get(_CAUGHT + slot, [None, None])
         if until in (self._try, _EVER):
-            self._caught[slot] = failure
+            self._note_failure(slot, failure)
             raise rebuild_error(failure, name)
         if self._asked and not _enclosing.get():
             await self.suspend()
@@ -112,17 +114,15 @@ class Memory:
                 result = function()
                 value = await result if inspect.isawaitable(result) else result
             except Exception as error:
-                self._caught[slot] = stored_error(error)
+                self._note_failure(slot, stored_error(error))
                 raise
             except asyncio.CancelledError:
                 if not (self.runtime.draining or self._asked):  # so by the function's own time-out
-                    self._caught[slot] = stored_error(TimeoutError())
+                    self._note_failure(slot, stored_error(TimeoutError()))
                 raise
             stored = [checked(value, f"the result of step {name!r}"), type_of(value)]
             await self.runtime.remember(slot, stored)
-            # A retry gives a failed step another chance, unless this one has made up for it.
-            namesakes = [each for each in origin.caught if each.startswith(slot.rpartition("-")[0])]
-            await self._remember_caught(namesakes, until=_EVER)
+            await self._mend_failures(slot, origin)
         finally:
             self._working.discard(slot)
             _enclosing.reset(token)
@@ -137,11 +137,26 @@ class Memory:
         _cancel_waiting_callers()
         raise Suspended
 
-    async def _remember_caught(self, slots: list[str], until: str) -> None:
-        """The function went on after these failures, so a restart must go the same way."""
-        for slot in slots:
-            if self.runtime.memos.get(_CAUGHT + slot, [None])[0] not in (until, _EVER):
-                await self.runtime.remember(_CAUGHT + slot, [until, self._caught[slot]])
+    def _note_failure(self, slot: str, failure: JsonObject) -> None:
+        self._unmended[slot.rpartition("-")[0]].append(len(self._failures))
+        self._failures.append((slot, failure))
+
+    async def _pass_failures(self, origin: Origin) -> None:
+        """The function went on after these, so a restart must go the same way."""
+        while self._passed < origin.failures:
+            self._passed += 1
+            await self._keep_failure(self._passed - 1, until=self._try)
+
+    async def _mend_failures(self, slot: str, origin: Origin) -> None:
+        """A retry gives a failed step another chance, unless a namesake has made up for it."""
+        unmended = self._unmended.get(slot.rpartition("-")[0])
+        while unmended and unmended[0] < origin.failures:
+            await self._keep_failure(unmended.popleft(), until=_EVER)
+
+    async def _keep_failure(self, number: int, until: str) -> None:
+        slot, failure = self._failures[number]
+        if self.runtime.memos.get(_CAUGHT + slot, [None])[0] not in (until, _EVER):
+            await self.runtime.remember(_CAUGHT + slot, [until, failure])
 
     @property
     def _try(self) -> str:

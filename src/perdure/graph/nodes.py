@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -13,12 +12,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from perdure.errors import GraphError
+from perdure.graph.calling import call_within
 from perdure.graph.context import Context, check_awaited
 from perdure.graph.memory import digest
 from perdure.graph.plan import Task
 from perdure.graph.questions import Audience, Confirm, Question, as_details
 from perdure.graph.round_trip import alike
-from perdure.graph.runtime import Runtime, function_task
+from perdure.graph.runtime import Runtime
 from perdure.graph.state import CHANGES, REFUSED, StateSchema, extends, json_names
 from perdure.graph.typed import annotated_parameters, rebuild, revive
 from perdure.values import JsonObject, explain
@@ -27,55 +27,6 @@ if TYPE_CHECKING:
     from perdure.graph.graph import Graph
 
 Writes = list[JsonObject]
-
-
-class TimedOut(TimeoutError):
-    """A node or a tool ran past its own `timeout`."""
-
-
-def is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
-        type(function).__call__
-    )
-
-
-def is_generator(function: Callable[..., Any]) -> bool:
-    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-
-
-async def call_within(
-    timeout: float | None,
-    runtime: Runtime,
-    function: Callable[..., Any],
-    arguments: Callable[[], tuple[list[Any], JsonObject]],
-) -> Any:
-    """Calls a user's function. Building its arguments runs their validators, so that goes too."""
-
-    def call() -> Any:
-        positional, named = arguments()
-        return function(*positional, **named)
-
-    async def in_own_task(start: Callable[[], Any]) -> Any:
-        function_task.set(asyncio.current_task())
-        return await start()
-
-    async def run() -> Any:
-        if is_async(function):
-            return await runtime.in_user_loop(lambda: in_own_task(call))
-        result = await runtime.in_thread(call)
-        if inspect.isawaitable(result):  # as from a lambda around an async function
-            return await runtime.in_user_loop(lambda: in_own_task(lambda: result))
-        return result
-
-    if timeout is None:
-        return await run()
-    try:
-        async with asyncio.timeout(timeout) as deadline:
-            return await run()
-    except TimeoutError:
-        if deadline.expired():
-            raise TimedOut(f"timed out after {timeout:g} s") from None
-        raise
 
 
 @dataclass(kw_only=True)

@@ -19,7 +19,7 @@ from perdure.graph.remote_link import Crashed, Down, Link, Lost, Refused, Sessio
 from perdure.graph.remote_messages import Asked, RemoteResult, part_for, questions_of
 from perdure.graph.remote_mirror import Mirror
 from perdure.graph.runtime import Runtime
-from perdure.graph.tool import Policy
+from perdure.graph.tool_policy import Policy
 from perdure.values import checked, clip
 
 _IDLE_SECONDS = 60  # then a silent stream is opened again, in case its connection is dead

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from perdure.errors import CutOff, InvalidInput, PerdureError
+from perdure.graph.calling import TimedOut
 from perdure.graph.language import ToolSpec
-from perdure.graph.nodes import Node, TimedOut, Writes
+from perdure.graph.nodes import Node, Writes
 from perdure.graph.plan import Task
 from perdure.graph.questions import Question
 from perdure.graph.runtime import Runtime, StepError

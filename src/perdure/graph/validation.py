@@ -6,16 +6,10 @@ from typing import Any, get_args
 from pydantic import BaseModel
 
 from perdure.graph.agent import Agent
+from perdure.graph.calling import is_async, is_generator
 from perdure.graph.describe import edges_of
 from perdure.graph.graph import Graph
-from perdure.graph.nodes import (
-    FunctionNode,
-    GraphNode,
-    SubgraphNode,
-    is_async,
-    is_generator,
-    takes_context,
-)
+from perdure.graph.nodes import FunctionNode, GraphNode, SubgraphNode, takes_context
 from perdure.graph.plan import END, START
 from perdure.graph.questions import Confirm
 from perdure.graph.state import json_names
