@@ -1,5 +1,6 @@
 """Users' values as plain JSON data: made, checked against the limits, stored and shown."""
 
+import hashlib
 import json
 import re
 import secrets
@@ -72,6 +73,10 @@ def _key(key: Any) -> str:
 def pack(value: Any) -> bytes:
     """JSON in UTF-8. Kept as bytes, since PostgreSQL's text and jsonb refuse some strings."""
     return _encode(value).encode("utf-8", "surrogatepass")
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.blake2b(pack(parts), digest_size=10).hexdigest()
 
 
 def unpack(data: bytes | None) -> Any:

@@ -25,14 +25,13 @@ from perdure.graph.agent import Agent
 from perdure.graph.describe import describe
 from perdure.graph.graph import Graph
 from perdure.graph.language import language_model
-from perdure.graph.memory import digest
 from perdure.graph.registry import Registry
 from perdure.settings import DEFAULT_TASK_QUEUE, Settings
 from perdure.store import catalog, upkeep, workers
 from perdure.store.database import Connection, outlasting_outages
 from perdure.telemetry.gauges import Load
 from perdure.telemetry.metrics import drain_duration
-from perdure.values import plain
+from perdure.values import digest, plain
 
 log = logging.getLogger("perdure.worker")
 

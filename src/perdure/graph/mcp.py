@@ -192,7 +192,7 @@ def _content(
     text, data = "\n".join(texts), result.structured_content
     if result.is_error:
         raise RemoteError(text or str(data or "The tool failed, and gave no reason."))
-    notes = with_notes and data is not None and not all(_restates(each, data) for each in texts)
+    notes = with_notes and data is not None and _say_more(texts, data)
     if len(texts) == len(result.content) and not notes:
         return text if data is None else data
     blocks = [
@@ -202,9 +202,14 @@ def _content(
     return blocks if data is None else [*blocks, {"type": "structured", "value": data}]
 
 
-def _restates(text: str, data: Any) -> bool:
+def _say_more(texts: list[str], data: Any) -> bool:
     """Servers repeat structured data as text, for clients that read only that."""
+    packed = pack(data)
+    return not all(_is_json(text) or pack(text) in packed for text in texts)
+
+
+def _is_json(text: str) -> bool:
     with suppress(ValueError, RecursionError):
         json.loads(text)
         return True
-    return pack(text) in pack(data)
+    return False

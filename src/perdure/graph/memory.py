@@ -5,7 +5,6 @@ that count, the name is refused: a result or an answer must never reach another 
 """
 
 import asyncio
-import hashlib
 import inspect
 import threading
 from collections import Counter, defaultdict, deque
@@ -18,7 +17,7 @@ from perdure.errors import GraphError
 from perdure.graph.caught import rebuild_error, stored_error
 from perdure.graph.runtime import Runtime, Suspended, function_task, user_loop
 from perdure.graph.typed import rebuild, type_of
-from perdure.values import JsonObject, checked, clip, pack
+from perdure.values import JsonObject, checked, clip, digest
 
 T = TypeVar("T")
 
@@ -31,10 +30,6 @@ _POLL_SECONDS = 0.02  # an asyncio.Event would not do: steps may run on several 
 # The ctx.steps that the caller is inside. What happens in there is skipped after a restart, so it
 # must not be counted together with what happens outside.
 _enclosing: ContextVar[tuple[str, ...]] = ContextVar("enclosing", default=())
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.blake2b(pack(parts), digest_size=10).hexdigest()
 
 
 class Origin(NamedTuple):

@@ -14,14 +14,13 @@ from pydantic import TypeAdapter, ValidationError
 from perdure.errors import GraphError
 from perdure.graph.calling import call_within
 from perdure.graph.context import Context, check_awaited
-from perdure.graph.memory import digest
 from perdure.graph.plan import Task
 from perdure.graph.questions import Audience, Confirm, Question, as_details
 from perdure.graph.round_trip import alike
 from perdure.graph.runtime import Runtime
 from perdure.graph.state import CHANGES, REFUSED, StateSchema, extends, json_names
 from perdure.graph.typed import annotated_parameters, rebuild, revive
-from perdure.values import JsonObject, explain
+from perdure.values import JsonObject, digest, explain
 
 if TYPE_CHECKING:
     from perdure.graph.graph import Graph

@@ -11,7 +11,7 @@ from perdure.graph.agent import AgentInput
 from perdure.graph.calling import call_within
 from perdure.graph.context import Context, memory_of
 from perdure.graph.language import ToolSpec
-from perdure.graph.memory import Origin, digest
+from perdure.graph.memory import Origin
 from perdure.graph.questions import Duration, seconds
 from perdure.graph.remote_call import RemoteCall
 from perdure.graph.remote_link import Link
@@ -22,7 +22,7 @@ from perdure.graph.tool import Tool, object_schema, provider_safe
 from perdure.graph.tool_policy import ToolOptions
 from perdure.graph.typed import adapter_for, revive
 from perdure.telemetry.genai import remote_agent_call
-from perdure.values import JsonObject, checked, explain, plain
+from perdure.values import JsonObject, checked, digest, explain, plain
 
 
 class RemoteAgent(Tool):

@@ -12,7 +12,6 @@ from a2a.utils.constants import TERMINAL_TASK_STATES
 from pydantic import BaseModel
 
 from perdure.errors import InvalidInput, RemoteError, SetupError
-from perdure.graph.memory import digest
 from perdure.graph.outage import Outage
 from perdure.graph.questions import Question
 from perdure.graph.remote_link import Crashed, Down, Link, Lost, Refused, Session
@@ -20,7 +19,7 @@ from perdure.graph.remote_messages import Asked, RemoteResult, part_for, questio
 from perdure.graph.remote_mirror import Mirror
 from perdure.graph.runtime import Runtime
 from perdure.graph.tool_policy import Policy
-from perdure.values import checked, clip
+from perdure.values import checked, clip, digest
 
 _IDLE_SECONDS = 60  # then a silent stream is opened again, in case its connection is dead
 _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.1, 5.0

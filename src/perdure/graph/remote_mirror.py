@@ -3,9 +3,9 @@
 from a2a.types import Artifact, Role, StreamResponse, Task, TaskState, TaskStatus
 
 from perdure.graph.context import Context
-from perdure.graph.memory import digest
 from perdure.graph.remote_messages import RemoteResult, result_of, text_in
 from perdure.graph.runtime import Runtime
+from perdure.values import digest
 
 
 class Mirror:

@@ -16,14 +16,13 @@ from perdure.errors import GraphError, InvalidInput
 from perdure.graph.calling import call_within, is_generator
 from perdure.graph.context import Context, check_awaited
 from perdure.graph.language import ToolSpec
-from perdure.graph.memory import digest
 from perdure.graph.questions import seconds
 from perdure.graph.runtime import Runtime, StepError
 from perdure.graph.state import REFUSED, json_names
 from perdure.graph.suggestions import suggestion
 from perdure.graph.tool_policy import Policy, ToolOptions
 from perdure.graph.typed import adapter_for, annotated_parameters, revive, unwrapped
-from perdure.values import JsonObject, explain
+from perdure.values import JsonObject, digest, explain
 
 if TYPE_CHECKING:
     from perdure.graph.graph import Graph

@@ -5,10 +5,9 @@ from urllib.parse import quote
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 
 from perdure.engine.webhooks import WebhookSettings
-from perdure.graph.memory import digest
 from perdure.graph.remote_values import carriable
 from perdure.records import GraphInfo
-from perdure.values import plain
+from perdure.values import digest, plain
 
 _MODES = ["text/plain", "application/json"]
 

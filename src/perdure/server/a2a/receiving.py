@@ -11,7 +11,6 @@ from a2a.utils.task import validate_history_length
 from perdure.control.control import Control
 from perdure.engine import answers
 from perdure.errors import InvalidInput, PerdureError, Unavailable
-from perdure.graph.memory import digest
 from perdure.graph.remote_values import from_struct
 from perdure.records import GraphInfo, NewRun, Reply, Run
 from perdure.server.a2a import push
@@ -20,7 +19,7 @@ from perdure.server.a2a.meaning import input_of, replies_in, text_of
 from perdure.server.a2a.parts import plain_message
 from perdure.server.a2a.view import TaskView
 from perdure.store import receipts, task_messages
-from perdure.values import JsonObject, checked
+from perdure.values import JsonObject, checked, digest
 
 
 async def receive(call: Call, params: SendMessageRequest) -> TaskView:

@@ -3,10 +3,9 @@
 from a2a.types import Role, TaskState, TaskStatus
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 
-from perdure.graph.memory import digest
 from perdure.records import Request, Run, Status
 from perdure.server.a2a.parts import proto_message
-from perdure.values import JsonObject, plain
+from perdure.values import JsonObject, digest, plain
 
 STATES: dict[Status, TaskState] = {
     "queued": TaskState.TASK_STATE_SUBMITTED,
